@@ -116,6 +116,10 @@ class Scope:
         scope._inherited = self._inherited | set(self._known)
         return scope
 
+    def without_definitions(self) -> "Scope":
+        """The same rows, where every name means the fetched column."""
+        return Scope(Program([]), self.rows, self._fetch)
+
     def evaluate(self, text: str) -> Column:
         with np.errstate(all="ignore"):
             value = self._value(parse(text))

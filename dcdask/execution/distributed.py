@@ -1,0 +1,130 @@
+"""The executor on a Dask `distributed` cluster."""
+
+import contextlib
+import functools
+import itertools
+import queue
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import CancelledError
+from typing import Any
+
+from dcdask import limits
+from dcdask.errors import RunError
+from dcdask.execution.executor import A, Executor, R, in_order, task_name
+
+_BACKLOG = 5000  # tasks that the scheduler sees at once: enough for a farm to scale by
+
+
+class Distributed(Executor):
+    """`connect` gives the client. It is called when work first needs it, so an idle run starts no cluster."""
+
+    def __init__(self, connect: Callable[[], Any]) -> None:
+        self._connect = connect
+        self._idle_since: float | None = None
+
+    @functools.cached_property
+    def client(self) -> Any:
+        return self._connect()
+
+    @property
+    def width(self) -> int:
+        with self._failures():
+            return max(1, sum(self.client.nthreads().values()))
+
+    def _submit(self, function: Callable[[A], R], item: A) -> Any:
+        # A partial hides the arguments from Dask, which would search and hash them.
+        return self.client.submit(functools.partial(function, item), key=f"{task_name(function)}-{uuid.uuid4().hex}")
+
+    def stream(self, function: Callable[[A], R], items: Iterable[A], ahead: int | None = None) -> Generator[R, None, None]:
+        pending: deque[Any] = deque()
+        items = iter(items)
+        for first in items:  # with no item, the client is never asked for
+            with self._failures(), self._cancelling(pending):
+                submit = functools.partial(self._submit, function)
+                yield from in_order(submit, self._result, itertools.chain([first], items), pending, ahead or 2 * self.width + 2)
+
+    def completed(self, function: Callable[[A], R], items: Iterable[A]) -> Generator[R, None, None]:
+        pending: set[Any] = set()
+        done: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        items = iter(items)
+        with self._failures(), self._cancelling(pending):
+            while True:
+                for item in itertools.islice(items, _BACKLOG - len(pending)):
+                    pending.add(future := self._submit(function, item))
+                    future.add_done_callback(done.put)
+                if not pending:
+                    return
+                try:
+                    future = done.get(timeout=1)
+                except queue.Empty:
+                    self._check_workers()
+                    continue
+                yield self._result(future)
+                pending.remove(future)
+
+    def _compute(self, graph: Any) -> Any:
+        with self._failures(), self._cancelling(pending := [self.client.compute(graph, optimize_graph=False)]):
+            return self._result(pending[0])
+
+    def _result(self, future: Any) -> Any:
+        """Wait, and fetch. Both can last for ever once workers are gone, so the cluster is watched meanwhile."""
+        import asyncio
+        import concurrent.futures
+
+        async def fetch() -> Any:
+            return await self.client.gather(future, asynchronous=True)
+
+        fetching = asyncio.run_coroutine_threadsafe(fetch(), self.client.loop.asyncio_loop)
+        try:
+            while not concurrent.futures.wait([fetching], timeout=1).done:
+                self._check_workers()
+        finally:
+            fetching.cancel()
+        self._idle_since = None
+        return fetching.result()
+
+    def _check_workers(self) -> None:
+        if self.client.status != "running":
+            raise OSError("the client is no longer connected")
+        states = [worker.get("status") for worker in self.client.scheduler_info(n_workers=-1)["workers"].values()]
+        if "running" in states:
+            self._idle_since = None
+            return
+        self._idle_since = self._idle_since or time.monotonic()
+        if time.monotonic() - self._idle_since > (patience := limits.worker_wait_seconds()):
+            self._idle_since = None
+            cause = "every worker has been paused for lack of memory" if "paused" in states else "it has had no worker"
+            raise RunError(
+                f"The Dask cluster cannot go on: {cause} for {patience:g} s. Start workers with 2 GB of memory each "
+                "and try again, or wait longer by setting DCDASK_WORKER_WAIT_SECONDS."
+            )
+
+    @contextlib.contextmanager
+    def _cancelling(self, pending: Iterable[Any]) -> Iterator[None]:
+        """Releasing a future's last reference makes the scheduler drop its task and its result."""
+        try:
+            yield
+        finally:
+            for future in pending:
+                future.release()
+
+    @contextlib.contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, CancelledError) as error:
+            from distributed import KilledWorker
+            from distributed.client import ClosedClientError
+
+            if isinstance(error, KilledWorker):
+                raise RunError(
+                    f"Several workers died while running the task {error.task}, most often for lack of memory. "
+                    "Give each 2 GB, look at their logs, and try again: finished work is reused."
+                ) from None
+            lost = "client" in vars(self) and self.client.status != "running"
+            if lost or isinstance(error, CancelledError | ClosedClientError):
+                raise RunError(f"The Dask cluster was lost ({error}). Start it again; finished work is reused.") from None
+            raise

@@ -1,0 +1,1 @@
+"""Source files. Nothing outside this package knows about file formats."""

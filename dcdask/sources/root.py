@@ -1,0 +1,145 @@
+"""ROOT files: TTree and RNTuple, through uproot."""
+
+import os
+import re
+from collections.abc import Collection
+from typing import Any, BinaryIO
+
+import numpy as np
+import uproot
+
+from dcdask.arrays import from_awkward
+from dcdask.columns import Column
+from dcdask.errors import DataError, listing, suggest
+from dcdask.pipeline.source import Source
+from dcdask.sources.table import Table
+
+uproot.compression.ZLIB.library = "deflate"  # twice as fast as zlib
+_TREES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
+_NANOAOD = {"Events", "Runs", "LuminosityBlocks", "MetaData", "ParameterSets"}
+
+
+class RootTable(Table):
+    keys = ("tree",)
+
+    def __init__(self, file: BinaryIO, path: str, source: Source) -> None:
+        super().__init__(file, path, source)
+        if file.read(4) != b"root":
+            raise DataError("it is not a ROOT file. Check the list of files, or set `source.format`.")
+        self._size = file.seek(0, os.SEEK_END)
+        self._top = uproot.open(file, array_cache=None)
+        if self._size < self._top.file.fEND:
+            raise DataError(f"it is truncated: {self._size:,} of {self._top.file.fEND:,} bytes. Copy it again.")
+        self.tree = self._choose_tree(source.tree)
+        self._columns = _columns_of(self._top[self.tree])
+        self.entries, self.names = self._columns.entries, self._columns.members
+        if not self.names:
+            raise DataError(f"its tree '{self.tree}' has no branches. Leave the file out, or name another tree.")
+
+    def trees(self) -> list[str]:
+        """The path of each tree, without its cycle."""
+        return [name for name, kind in self._top.classnames(cycle=False).items() if kind in _TREES]
+
+    def _choose_tree(self, name: str | None) -> str:
+        trees = self.trees()
+        if not trees:
+            raise DataError("it holds no TTree or RNTuple. Leave the file out.")
+        if name is not None:
+            if name.strip("/").split(";")[0] not in trees:
+                raise DataError(f"it has no tree '{name}'. {suggest(name, trees)}")
+            return name.strip("/")
+        if len(trees) > 1 and not ("Events" in trees and set(trees) <= _NANOAOD):
+            raise DataError(f"it holds several trees: {listing(trees)}. Name one in `source.tree`.")
+        return trees[0] if len(trees) == 1 else "Events"
+
+    def identity(self) -> str:
+        return f"root:{self._top.file.uuid}:{self._size}"
+
+    def read(self, name: str, start: int, stop: int) -> Column:
+        return self._columns.read(name, start, stop)
+
+    def nbytes(self, name: str) -> int:
+        return self._columns.nbytes(name)
+
+    def boundaries(self, names: Collection[str]) -> list[int]:
+        return self._columns.boundaries(names)
+
+    def total(self, path: str) -> float | None:
+        tree, _, name = path.rpartition("/")
+        if tree not in self.trees():
+            return None
+        columns = _columns_of(self._top[tree])
+        if name not in columns.members:
+            raise DataError(f"its tree '{tree}' has no branch '{name}'. {suggest(name, columns.members)}")
+        return float(columns.read(name, 0, columns.entries).values.sum(dtype=np.float64))
+
+
+def _columns_of(tree: Any) -> "_Branches | _Fields":
+    return _Branches(tree) if isinstance(tree, uproot.TTree) else _Fields(tree)
+
+
+class _Branches:
+    """A TTree's branches by name: `Jet.PT` for Delphes' `Jet/Jet.PT`, `branch.leaf` in a leaf list."""
+
+    def __init__(self, tree: Any) -> None:
+        self.entries: int = tree.num_entries
+        self.members: dict[str, tuple[Any, str | None]] = {}
+        self._add(tree.branches, "")
+
+    def _add(self, branches: Any, parent: str) -> None:
+        for branch in branches:
+            name = re.sub(r"\[\w*\]", "", branch.name).rstrip(".")
+            if parent and not name.startswith(parent + "."):
+                name = f"{parent}.{name}"
+            leaves = branch.member("fLeaves")
+            if branch.branches:
+                self._add(branch.branches, name)
+            elif len(leaves) > 1:
+                self.members |= {f"{name}.{leaf.member('fName')}": (branch, leaf.member("fName")) for leaf in leaves}
+            else:
+                self.members[name] = (branch, None)
+
+    def read(self, name: str, start: int, stop: int) -> Column:
+        branch, leaf = self.members[name]
+        try:
+            array = branch.array(entry_start=start, entry_stop=stop, array_cache=None)
+        except (uproot.interpretation.identify.UnknownInterpretation, uproot.interpretation.objects.CannotBeAwkward):
+            raise DataError(f"its branch '{name}' is a {branch.typename}, which cannot be read. Leave it out.") from None
+        if len(array) != stop - start:
+            raise DataError(f"its branch '{name}' has fewer entries than its tree. Write the file again.")
+        return from_awkward(array if leaf is None else array[leaf], name)
+
+    def nbytes(self, name: str) -> int:
+        return int(self.members[name][0].uncompressed_bytes)
+
+    def boundaries(self, names: Collection[str]) -> list[int]:
+        """Where all the branches start a basket; failing that, where the largest does."""
+        edges = [self.members[name][0].entry_offsets for name in sorted(sorted(names), key=self.nbytes)]
+        common = sorted(set.intersection(*map(set, edges))) if edges else []
+        return list(map(int, common if len(common) > 2 or not edges else edges[-1]))
+
+
+class _Fields:
+    """An RNTuple's fields by name; members of records and collections as `Jet.pt`."""
+
+    def __init__(self, ntuple: Any) -> None:
+        self._ntuple = ntuple
+        self.entries: int = ntuple.num_entries
+        keys = [key for key in ntuple.keys() if not key.startswith("_collection")]  # noqa: SIM118
+        parents = {key.rpartition(".")[0] for key in keys}
+        self.members = dict.fromkeys(key for key in keys if key not in parents)
+
+    def read(self, name: str, start: int, stop: int) -> Column:
+        array = self._ntuple[name].array(entry_start=start, entry_stop=stop, array_cache=None)
+        while len(array.fields) == 1:
+            array = array[array.fields[0]]
+        return from_awkward(array, name)
+
+    def nbytes(self, name: str) -> int:
+        form = self._ntuple[name].to_akform()[0].to_json()
+        columns = {int(number) for number in re.findall(r"column-(\d+)", form)}
+        pages = (page for cluster in self._ntuple.page_link_list for c in columns if c < len(cluster) for page in cluster[c].pages)
+        return 4 * sum(abs(page.num_elements) for page in pages)
+
+    def boundaries(self, names: Collection[str]) -> list[int]:
+        return [*(cluster.num_first_entry for cluster in self._ntuple.cluster_summaries), self.entries]

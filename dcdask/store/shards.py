@@ -1,0 +1,134 @@
+"""One Zarr array in one shard. zarr-python describes it; numcodecs packs and unpacks it.
+
+An array holds columns of one type side by side, as (columns, values, *shape), and is chunked along
+its values. A lone column has no first axis, which changes no byte of a chunk.
+"""
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from google_crc32c import value as crc32c
+from numcodecs import blosc
+
+from dcdask.columns import Array
+from dcdask.store.sealed import damaged, read_pinned, strict_json
+from dcdask.store.storage import Bytes, Storage
+
+CHUNK_BYTES = 172_032
+_LEVEL = 1
+blosc.use_threads = False  # as zarr-python sets it: Blosc's own threads reorder bytes and do not survive a fork
+
+
+def chunk_length(columns: Sequence[Array], most: int) -> int:
+    """How many values of each column go in a chunk."""
+    width = len(columns) * columns[0].itemsize * math.prod(columns[0].shape[1:])
+    length = max(1, min(CHUNK_BYTES // max(width, 1), most))
+    return min(length if length < 64 else length // 64 * 64, -(-max(len(columns[0]), 1) // 8) * 8)
+
+
+def pack(
+    columns: Sequence[Array], length: int, dimensions: Sequence[str], attributes: dict[str, Any]
+) -> dict[str, list[Bytes]]:
+    """The array's files, by their keys within it. `dimensions` names every axis of (columns, values, ...)."""
+    first = columns[0]
+    chunk = np.empty((len(columns), length, *first.shape[1:]), first.dtype.newbyteorder("<"))
+    pieces: list[Bytes] = []
+    sums = []
+    for start in range(0, len(first) if first.size else 0, length):
+        used = min(length, len(first) - start)
+        for line, values in zip(chunk, columns, strict=True):
+            line[:used] = values[start : start + used]
+        chunk[:, used:] = 0
+        packed = blosc.compress(chunk, b"lz4", _LEVEL, blosc.BITSHUFFLE)
+        sums.append(crc32c(packed))
+        pieces += [packed, sums[-1].to_bytes(4, "little")]
+    sizes = np.array([len(packed) + 4 for packed in pieces[::2]], "<u8")
+    index = np.stack([np.cumsum(sizes) - sizes, sizes], axis=1).tobytes()
+    attributes = {**attributes, "chunk_crc32c": sums, "index_offset": int(sizes.sum())}
+    skip = 1 if len(columns) == 1 else 0
+    shape, chunks = (len(columns), *first.shape), tuple(max(size, 1) for size in chunk.shape)
+    shard = (len(columns), length * max(len(sums), 1), *chunks[2:])
+    description = _describe(first.dtype, shape[skip:], chunks[skip:], shard[skip:], dimensions[skip:], attributes)
+    files: dict[str, list[Bytes]] = {"zarr.json": [description]}
+    if sums:
+        files[_shard_key(len(shape) - skip)] = [*pieces, index, crc32c(index).to_bytes(4, "little")]
+    return files
+
+
+def _shard_key(axes: int) -> str:
+    return "c" + ".0" * axes
+
+
+def _describe(
+    dtype: np.dtype[Any], shape: Any, chunks: Any, shards: Any, dimensions: Sequence[str], attributes: dict[str, Any]
+) -> bytes:
+    import zarr
+    from zarr.codecs import BloscCodec, Crc32cCodec
+
+    files: dict[str, Any] = {}
+    zarr.create_array(
+        files,
+        shape=shape,
+        dtype=dtype,
+        chunks=chunks,
+        shards=shards,
+        compressors=[BloscCodec(cname="lz4", clevel=_LEVEL, shuffle="bitshuffle", typesize=dtype.itemsize), Crc32cCodec()],
+        dimension_names=list(dimensions),
+        chunk_key_encoding={"name": "default", "separator": "."},
+        zarr_format=3,
+    )
+    return strict_json(json.loads(files["zarr.json"].to_bytes()) | {"attributes": attributes})
+
+
+class ShardedArray:
+    """Reads ranges of an array, and checks every byte that it uses against the pinned description."""
+
+    def __init__(self, storage: Storage, folder: str, pinned: str) -> None:
+        description = json.loads(read_pinned(storage, f"{folder}/zarr.json", pinned))
+        self.storage = storage
+        self.attributes = description["attributes"]
+        self.dtype = np.dtype(description["data_type"]).newbyteorder("<")
+        lone = [1] if len(self.attributes["columns"]) == 1 else []
+        self.shape = (*lone, *description["shape"])
+        self.chunk = (*lone, *description["codecs"][0]["configuration"]["chunk_shape"])
+        self.key = f"{folder}/{_shard_key(len(description['shape']))}"
+        self._sums = self.attributes.pop("chunk_crc32c")
+        self._starts = self._read_index() if self._sums else [0]
+
+    def _bytes(self, start: int, size: int) -> memoryview:
+        try:
+            return memoryview(self.storage.read(self.key, start, size))
+        except FileNotFoundError:
+            raise damaged(self.storage, self.key, "is missing") from None
+
+    def _read_index(self) -> list[int]:
+        end, size = self.attributes["index_offset"], 16 * len(self._sums)
+        data = bytes(self._bytes(end, size + 5))  # one byte too many shows a file that has grown
+        if len(data) != size + 4 or crc32c(data[:-4]) != int.from_bytes(data[-4:], "little"):
+            raise damaged(self.storage, self.key, "is cut short, or its index does not match its checksum")
+        return [*np.frombuffer(data[:-4], "<u8")[::2].tolist(), end]
+
+    def read(self, start: int, stop: int, columns: Sequence[int]) -> Array:
+        """Values `start` to `stop` of these columns, given in rising order."""
+        out = np.empty((len(columns), stop - start, *self.shape[2:]), self.dtype)
+        if not out.size:
+            return out
+        length, starts = self.chunk[1], self._starts
+        first, last = start // length, (stop - 1) // length
+        data = self._bytes(starts[first], starts[last + 1] - starts[first])
+        chunk = np.empty(self.chunk, self.dtype)
+        wanted = slice(columns[0], columns[-1] + 1) if columns[-1] - columns[0] < len(columns) else columns
+        for number in range(first, last + 1):
+            stored = data[starts[number] - starts[first] : starts[number + 1] - starts[first]]
+            packed, expected = stored[:-4], self._sums[number]
+            if crc32c(packed) != expected or int.from_bytes(stored[-4:], "little") != expected:
+                raise damaged(self.storage, self.key, f"has a damaged chunk (number {number})")
+            if int.from_bytes(packed[4:8], "little") != chunk.nbytes:
+                raise damaged(self.storage, self.key, "has a chunk whose size is not the described one")
+            blosc.decompress(packed, chunk)
+            low, high = max(start, number * length), min(stop, (number + 1) * length)
+            out[:, low - start : high - start] = chunk[wanted, low - number * length : high - number * length]
+        return out

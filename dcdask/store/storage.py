@@ -1,0 +1,163 @@
+"""Where a store's bytes live. Keys are relative paths with forward slashes."""
+
+import contextlib
+import os
+import shutil
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dcdask.errors import DamagedStoreError, StoreError, UsageError
+from dcdask.retry import retried
+
+Bytes = bytes | memoryview
+
+
+@dataclass(frozen=True)
+class Storage(ABC):
+    """Reads raise FileNotFoundError for an absent key. Every other failure is a StoreError."""
+
+    url: str
+
+    @abstractmethod
+    def read(self, key: str, start: int = 0, size: int | None = None) -> bytes:
+        """The bytes from `start`: fewer than `size` only if the file ends there."""
+
+    @abstractmethod
+    def write(self, files: Mapping[str, Sequence[Bytes]]) -> None:
+        """Write files that nobody reads yet, each given in pieces. They are durable on return."""
+
+    @abstractmethod
+    def create(self, key: str, data: bytes) -> bool:
+        """Make the file appear whole and durably, unless it exists. Whether this call made it."""
+
+    @abstractmethod
+    def replace(self, key: str, data: bytes) -> None:
+        """Make the file appear whole, in place of any earlier one."""
+
+    @abstractmethod
+    def names(self, folder: str = "") -> list[str]:
+        """What is directly in a folder, sorted; nothing if it is absent."""
+
+    @abstractmethod
+    def sizes(self, folder: str) -> dict[str, int]:
+        """The size of each file anywhere under a folder, by key."""
+
+    @abstractmethod
+    def delete(self, key: str) -> None:
+        """Remove a file or a whole folder, if it exists."""
+
+
+class Folder(Storage):
+    """A folder on a local or shared POSIX file system."""
+
+    def _path(self, key: str) -> str:
+        if key.startswith("/") or ".." in key.split("/"):
+            raise DamagedStoreError(f"{self.url} refers to '{key}', which is outside it. Restore it from a copy.")
+        return f"{self.url}/{key}"
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StoreError(
+                f"Cannot write to the store {self.url}: {error.strerror or error}. Its versions are intact. "
+                "Check the free space, quota and permissions, then run the same command again."
+            ) from None
+
+    def read(self, key: str, start: int = 0, size: int | None = None) -> bytes:
+        def attempt() -> bytes:
+            with open(self._path(key), "rb") as file:
+                file.seek(start)
+                return file.read(size)
+
+        try:
+            return retried(attempt)
+        except (FileNotFoundError, NotADirectoryError):
+            raise FileNotFoundError(key) from None
+        except OSError as error:
+            cause = error.strerror or error
+            raise StoreError(f"Cannot read {self._path(key)}: {cause}. Check the disk and the permissions.") from None
+
+    def write(self, files: Mapping[str, Sequence[Bytes]]) -> None:
+        with self._writing():
+            for key, pieces in files.items():
+                self._put(self._path(key), pieces)
+            for folder in {parent for key in files for parent in Path(key).parents}:
+                _sync_folder(self._path(str(folder)))
+
+    def create(self, key: str, data: bytes) -> bool:
+        with self._writing(), self._draft(key, data) as draft:
+            try:
+                os.link(draft, self._path(key))
+            except FileExistsError:
+                return os.stat(draft).st_nlink == 2  # NFS may repeat a link whose reply was lost
+            for folder in Path(key).parents:
+                _sync_folder(self._path(str(folder)))
+            return True
+
+    def replace(self, key: str, data: bytes) -> None:
+        with self._writing(), self._draft(key, data) as draft:
+            os.replace(draft, self._path(key))
+
+    @contextlib.contextmanager
+    def _draft(self, key: str, data: bytes) -> Iterator[str]:
+        draft = os.path.join(os.path.dirname(self._path(key)), f".draft-{uuid.uuid4().hex}")
+        try:
+            self._put(draft, [data])
+            yield draft
+        finally:
+            with contextlib.suppress(OSError):
+                os.unlink(draft)
+
+    def _put(self, path: str, pieces: Sequence[Bytes]) -> None:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "xb") as file:
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(file.fileno())
+
+    def names(self, folder: str = "") -> list[str]:
+        try:
+            return sorted(retried(lambda: os.listdir(self._path(folder))))
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise StoreError(f"Cannot list {self._path(folder)}: {error.strerror}. Check the path.") from None
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        found: dict[str, int] = {}
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._path(folder)) as entries:
+            for entry in entries:
+                key = f"{folder}/{entry.name}".lstrip("/")
+                with contextlib.suppress(FileNotFoundError):
+                    found |= self.sizes(key) if entry.is_dir(follow_symlinks=False) else {key: entry.stat().st_size}
+        return found
+
+    def delete(self, key: str) -> None:
+        path = self._path(key)
+        with self._writing(), contextlib.suppress(FileNotFoundError):
+            if not Path(path).parent.resolve().is_relative_to(Path(self.url).resolve()):
+                raise StoreError(f"{path} lies behind a link that leaves the store, so it is not deleted. Remove the link.")
+            if os.path.isdir(path) and not os.path.islink(path):
+                shutil.rmtree(path)
+            else:
+                os.unlink(path)
+
+
+def _sync_folder(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def storage_at(location: str | os.PathLike[str]) -> Storage:
+    url = os.fspath(location).removeprefix("file://")
+    if "://" in url:
+        raise UsageError(f"A store cannot be kept on {url.split('://')[0]}://. Give a folder.")
+    return Folder(os.path.abspath(os.path.expanduser(url)))
