@@ -24,11 +24,13 @@ def current_client() -> Any:
 
 @contextlib.contextmanager
 def executor_for(
-    client: Any = None, *, workers: int | None = None, scheduler: str | None = None
+    client: Any = None, *, workers: int | None = None, scheduler: str | None = None, cluster: str | None = None
 ) -> Iterator[Executor]:
     """The named cluster, else the current client, else a local cluster. `workers=0` is this process alone."""
-    if sum(choice is not None for choice in (client, workers, scheduler)) > 1:
-        raise UsageError("Give only one of client, workers and scheduler.")
+    if sum(choice is not None for choice in (client, workers, scheduler, cluster)) > 1:
+        raise UsageError("Give only one of client, workers, scheduler and cluster.")
+    if cluster is not None:
+        raise UsageError("This version reads no cluster files. Start the cluster yourself, and give its scheduler.")
     if workers is not None and workers < 0:
         raise UsageError(f"workers is {workers}. Give 1 or more, or 0 to work in this process.")
     with contextlib.ExitStack() as stack:
@@ -58,7 +60,8 @@ def local_client(workers: int) -> Iterator[Any]:
     from distributed import Client, LocalCluster
 
     settings = {
-        "distributed.nanny.pre-spawn-environ": dask.config.get("distributed.nanny.pre-spawn-environ") | WORKER_ENVIRONMENT,
+        "distributed.nanny.pre-spawn-environ": dask.config.get("distributed.nanny.pre-spawn-environ")
+        | WORKER_ENVIRONMENT,
         "distributed.worker.profile.enabled": False,
     }
     with (

@@ -30,6 +30,14 @@ class Distributed(Executor):
         return self._connect()
 
     @property
+    def is_started(self) -> bool:
+        return "client" in vars(self)
+
+    @property
+    def dashboard(self) -> str | None:
+        return self.client.dashboard_link if self.is_started else None
+
+    @property
     def width(self) -> int:
         with self._failures():
             return max(1, sum(self.client.nthreads().values()))
@@ -38,13 +46,17 @@ class Distributed(Executor):
         # A partial hides the arguments from Dask, which would search and hash them.
         return self.client.submit(functools.partial(function, item), key=f"{task_name(function)}-{uuid.uuid4().hex}")
 
-    def stream(self, function: Callable[[A], R], items: Iterable[A], ahead: int | None = None) -> Generator[R, None, None]:
+    def stream(
+        self, function: Callable[[A], R], items: Iterable[A], ahead: int | None = None
+    ) -> Generator[R, None, None]:
         pending: deque[Any] = deque()
         items = iter(items)
         for first in items:  # with no item, the client is never asked for
             with self._failures(), self._cancelling(pending):
                 submit = functools.partial(self._submit, function)
-                yield from in_order(submit, self._result, itertools.chain([first], items), pending, ahead or 2 * self.width + 2)
+                yield from in_order(
+                    submit, self._result, itertools.chain([first], items), pending, ahead or 2 * self.width + 2
+                )
 
     def completed(self, function: Callable[[A], R], items: Iterable[A]) -> Generator[R, None, None]:
         pending: set[Any] = set()
@@ -124,7 +136,9 @@ class Distributed(Executor):
                     f"Several workers died while running the task {error.task}, most often for lack of memory. "
                     "Give each 2 GB, look at their logs, and try again: finished work is reused."
                 ) from None
-            lost = "client" in vars(self) and self.client.status != "running"
+            lost = self.is_started and self.client.status != "running"
             if lost or isinstance(error, CancelledError | ClosedClientError):
-                raise RunError(f"The Dask cluster was lost ({error}). Start it again; finished work is reused.") from None
+                raise RunError(
+                    f"The Dask cluster was lost ({error}). Start it again; finished work is reused."
+                ) from None
             raise

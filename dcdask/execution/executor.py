@@ -22,8 +22,19 @@ class Executor(ABC):
     def width(self) -> int:
         """How many calls run at once."""
 
+    @property
+    def is_started(self) -> bool:
+        """Whether using it costs no start-up."""
+        return True
+
+    @property
+    def dashboard(self) -> str | None:
+        return None
+
     @abstractmethod
-    def stream(self, function: Callable[[A], R], items: Iterable[A], ahead: int | None = None) -> Generator[R, None, None]:
+    def stream(
+        self, function: Callable[[A], R], items: Iterable[A], ahead: int | None = None
+    ) -> Generator[R, None, None]:
         """Results in the order of `items`, with at most `ahead` calls begun and not yet handed out."""
 
     def completed(self, function: Callable[[A], R], items: Iterable[A]) -> Generator[R, None, None]:
@@ -78,7 +89,9 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_order(submit: Callable[[A], Any], wait: Callable[[Any], R], items: Iterable[A], pending: deque[Any], ahead: int) -> Generator[R, None, None]:
+def in_order(
+    submit: Callable[[A], Any], wait: Callable[[Any], R], items: Iterable[A], pending: deque[Any], ahead: int
+) -> Generator[R, None, None]:
     """Keep `ahead` futures in `pending`, and hand out their results oldest first."""
     items = iter(items)
     pending.extend(map(submit, itertools.islice(items, ahead)))
@@ -99,7 +112,9 @@ class Threads(Executor):
     def width(self) -> int:
         return max(self.threads, 1)
 
-    def stream(self, function: Callable[[A], R], items: Iterable[A], ahead: int | None = None) -> Generator[R, None, None]:
+    def stream(
+        self, function: Callable[[A], R], items: Iterable[A], ahead: int | None = None
+    ) -> Generator[R, None, None]:
         if not self.threads:
             yield from map(function, items)
             return

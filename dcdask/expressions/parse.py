@@ -89,7 +89,9 @@ class _Parser:
             tree = ast.parse(self.code, mode="eval").body
         except (SyntaxError, ValueError) as error:
             cause = getattr(error, "msg", error)
-            raise self._error(f"{cause}. Use Python's syntax (and, or, not, ==), with odd names in `backticks`.") from None
+            raise self._error(
+                f"{cause}. Use Python's syntax (and, or, not, ==), with odd names in `backticks`."
+            ) from None
         except (RecursionError, MemoryError):
             raise self._too_deep() from None
         return self._node(tree, 0)

@@ -82,7 +82,9 @@ def _is_installed(module_name: str | None) -> bool:
     if module is None or module_name == "__main__":
         return False
     file = getattr(module, "__file__", None)
-    return file is None or "-packages" in file or file.startswith(sysconfig.get_path("stdlib")) or module_name == "dcdask"
+    return (
+        file is None or "-packages" in file or file.startswith(sysconfig.get_path("stdlib")) or module_name == "dcdask"
+    )
 
 
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:

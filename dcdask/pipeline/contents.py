@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from dcdask.errors import PipelineError
 from dcdask.expressions import column_name, quoted
-from dcdask.pipeline.inputs import Grid
+from dcdask.pipeline.inputs import Grid, Input, InputColumn
 from dcdask.pipeline.model import PROVENANCE, Pipeline
 
 WEIGHT_COLUMNS = ("weight_class", "weight_value", "weight_scale")
+ROW_BYTES = "row_bytes"  # stored with each row, so that a filtered view knows its size without reading its lists
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Stored:
     dtype: str | None = None
     grid: Grid | None = None
     reduce: str | None = None
+    missing: tuple[float, ...] = ()  # of an image: they must be left out before values are summed
 
     def expressions(self) -> list[str]:
         grid = [self.grid.eta, self.grid.phi, *self.grid.axis] if self.grid else []
@@ -32,7 +34,7 @@ class Contents:
     def __init__(self, pipeline: Pipeline) -> None:
         self.stored: dict[str, Stored] = {}
         self._names: dict[Stored, str] = {}
-        self._reserved = {"split", *PROVENANCE, *WEIGHT_COLUMNS, *(["label"] if pipeline.labels else [])}
+        self._reserved = {"split", ROW_BYTES, *PROVENANCE, *WEIGHT_COLUMNS, *(["label"] if pipeline.labels else [])}
         own = {*PROVENANCE, *(["label"] if pipeline.labels else [])}
         keys = pipeline.splits.by if pipeline.splits else []
         self.metadata = {name: self._plain(name, "metadata") for name in pipeline.metadata if name not in own}
@@ -46,7 +48,7 @@ class Contents:
                 self._add(
                     f"{name}.{column.reduce}.{column.name}" if spec.grid else column.name,
                     name,
-                    Stored(quoted(column.name), spec.where, spec.sort_by, spec.store_dtype, spec.grid, spec.grid and column.reduce),
+                    _stored(spec, column),
                 )
                 for column in spec.resolved()
             ]
@@ -67,6 +69,11 @@ class Contents:
                 raise PipelineError(f"two different columns would be stored as '{name}'. Rename one with `define`.")
             self.stored[name], self._names[stored] = stored, name
         return self._names[stored]
+
+
+def _stored(spec: Input, column: InputColumn) -> Stored:
+    image = (spec.grid, column.reduce, tuple(column.missing)) if spec.grid else ()
+    return Stored(quoted(column.name), spec.where, spec.sort_by, spec.store_dtype, *image)
 
 
 def _is_derived(pipeline: Pipeline, name: str) -> bool:

@@ -133,6 +133,11 @@ class Pipeline(PipelineSections):
         return dump(self.to_dict())
 
     @property
+    def row_key(self) -> tuple[str, ...]:
+        """The columns that tell rows apart."""
+        return ("source_id", "source_entry", *(["source_element"] if self.source.rows else []))
+
+    @property
     def split_names(self) -> list[str]:
         return self.splits.names if self.splits else [TRAIN]
 

@@ -20,7 +20,9 @@ def _compiles(pattern: str) -> str:
 
 def _sample(keys: dict[str, Any]) -> dict[str, Any]:
     patterns = keys.get("match")
-    if not patterns or not all(isinstance(each, str) for each in (patterns if isinstance(patterns, list) else [patterns])):
+    if not patterns or not all(
+        isinstance(each, str) for each in (patterns if isinstance(patterns, list) else [patterns])
+    ):
         raise ValueError('a sample needs `match`: a pattern for its files\' paths, such as "*/DY*", or a list of them')
     if any(isinstance(value, list) for key, value in keys.items() if key != "match"):
         raise ValueError("a sample's values are single numbers or strings")

@@ -26,7 +26,9 @@ def _rising(edges: list[float]) -> list[float]:
     return edges
 
 
-Classes = Annotated[dict[Name, Expression], BeforeValidator(_from_flags), Field(min_length=1, max_length=limits.CLASSES)]
+Classes = Annotated[
+    dict[Name, Expression], BeforeValidator(_from_flags), Field(min_length=1, max_length=limits.CLASSES)
+]
 
 
 class Labels(Section):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from typing import Any, BinaryIO
 
 _URL = re.compile(r"(\w+://)(?:[^/@\s]*@)?([^?\s]*)(?:\?\S*)?")
@@ -39,4 +40,17 @@ def stamp(path: str) -> list[Any]:
     system, inner = fsspec.url_to_fs(path)
     system.invalidate_cache(inner)
     info = system.info(inner)
-    return [info["size"], *(str(info[key]) for key in ("ETag", "mtime", "LastModified", "Last-Modified") if key in info)]
+    return [
+        info["size"],
+        *(str(info[key]) for key in ("ETag", "mtime", "LastModified", "Last-Modified") if key in info),
+    ]
+
+
+def age(path: str) -> float:
+    """Seconds since the file was last written to."""
+    if not is_url(path):
+        return time.time() - os.stat(path).st_mtime
+    import fsspec
+
+    system, inner = fsspec.url_to_fs(path)
+    return time.time() - float(system.modified(inner).timestamp())

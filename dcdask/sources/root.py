@@ -104,7 +104,9 @@ class _Branches:
         try:
             array = branch.array(entry_start=start, entry_stop=stop, array_cache=None)
         except (uproot.interpretation.identify.UnknownInterpretation, uproot.interpretation.objects.CannotBeAwkward):
-            raise DataError(f"its branch '{name}' is a {branch.typename}, which cannot be read. Leave it out.") from None
+            raise DataError(
+                f"its branch '{name}' is a {branch.typename}, which cannot be read. Leave it out."
+            ) from None
         if len(array) != stop - start:
             raise DataError(f"its branch '{name}' has fewer entries than its tree. Write the file again.")
         return from_awkward(array if leaf is None else array[leaf], name)
@@ -138,7 +140,13 @@ class _Fields:
     def nbytes(self, name: str) -> int:
         form = self._ntuple[name].to_akform()[0].to_json()
         columns = {int(number) for number in re.findall(r"column-(\d+)", form)}
-        pages = (page for cluster in self._ntuple.page_link_list for c in columns if c < len(cluster) for page in cluster[c].pages)
+        pages = (
+            page
+            for cluster in self._ntuple.page_link_list
+            for c in columns
+            if c < len(cluster)
+            for page in cluster[c].pages
+        )
         return 4 * sum(abs(page.num_elements) for page in pages)
 
     def boundaries(self, names: Collection[str]) -> list[int]:

@@ -24,7 +24,7 @@ class RowSource:
         self.table, self.source, self.constants = table, source, constants
         self.used: set[str] = set()
         self.defaulted: set[str] = set()
-        self._is_list = functools.cache(self._reads_as_list)
+        self.is_list = functools.cache(self._reads_as_list)
 
     def _reads_as_list(self, name: str) -> bool:
         try:
@@ -39,13 +39,22 @@ class RowSource:
     def first_list(self, collection: str, preferred: set[str]) -> str:
         """A column that gives the collection's lengths; if possible one that is read anyway."""
         for name in sorted(self.members(collection), key=lambda name: name not in preferred):
-            if self._is_list(name):
+            if self.is_list(name):
                 return name
         prefixes = {re.split(r"[_.]", name)[0] for name in self.table.names}
         raise AbsentColumnError(f"it has no collection of lists named '{collection}'. {suggest(collection, prefixes)}")
 
     def entries(self, program: Program, start: int, stop: int) -> Scope:
         """A scope with one row for each entry."""
+
+        known_offsets: dict[int, Array] = {}
+
+        def shared(column: Column) -> Column:
+            """Lists of equal lengths get the same offsets, so that work on those is done once."""
+            if column.offsets is None:
+                return column
+            known = known_offsets.setdefault(len(column.values), column.offsets)
+            return Column(column.values, known) if np.array_equal(known, column.offsets) else column
 
         def fetch(name: str) -> Column:
             if name in self.constants:
@@ -55,7 +64,7 @@ class RowSource:
             if name in self.table.names:
                 self.used.add(name)
                 with reading(name):
-                    return self.table.read(name, start, stop)
+                    return shared(self.table.read(name, start, stop))
             if name in self.source.defaults:
                 self.defaulted.add(name)
                 return self._default(name, self.source.defaults[name], raw)
@@ -72,7 +81,7 @@ class RowSource:
         """One value for each entry; or for each element, where all columns with the name's prefix are lists."""
         like = default.like
         siblings = self.members(re.split(r"[_.]", name)[0])
-        if like is None and siblings and all(map(self._is_list, siblings)):
+        if like is None and siblings and all(map(self.is_list, siblings)):
             like = siblings[0]
         shape = raw[like] if like else Column(np.empty(raw.rows))
         return shape.with_values(constant(default.value, len(shape.values), _narrow(default.value)).values)
@@ -122,10 +131,14 @@ class _Elements:
 
     def _find(self, collection: str, member: str) -> str | None:
         known = self.origin.table.names, self.origin.source.defaults
-        return next((n for n in (f"{collection}_{member}", f"{collection}.{member}") if any(n in k for k in known)), None)
+        return next(
+            (n for n in (f"{collection}_{member}", f"{collection}.{member}") if any(n in k for k in known)), None
+        )
 
     def _index(self, table: IndexTable, member: str) -> tuple[str, Column]:
-        name = self._find(table.table, member) or (member if _is_member(member, table.table) else f"{table.table}_{member}")
+        name = self._find(table.table, member) or (
+            member if _is_member(member, table.table) else f"{table.table}_{member}"
+        )
         column = self.raw[name]
         if column.offsets is None or column.values.dtype.kind not in "iu":
             raise DataError(f"'{name}' is not a list of indices, which `source.lists` needs. Name another column.")
@@ -136,7 +149,9 @@ class _Elements:
         owner = self._index(table, table.owner)
         found = [(name, index) for taken, index in table.take.items() if (name := self._find(taken, member))]
         if len(found) > 1:
-            raise DataError(f"'{prefix}_{member}' could be {found[0][0]} or {found[1][0]}. Take them in separate lists.")
+            raise DataError(
+                f"'{prefix}_{member}' could be {found[0][0]} or {found[1][0]}. Take them in separate lists."
+            )
         if found:
             name, column = found[0][0], lists.index(self.raw[found[0][0]], self._index(table, found[0][1])[1])
         else:

@@ -34,7 +34,9 @@ def encode(columns: Columns, block_rows: int, class_names: list[str] | None) -> 
         for index, name in enumerate(members):
             described[name] |= {"array": array, "index": index}
     attributes = {"rows": row_count(columns), "columns": described, "arrays": writer.pinned, "class_names": class_names}
-    return writer.files | {"zarr.json": [strict_json({"zarr_format": 3, "node_type": "group", "attributes": attributes})]}
+    return writer.files | {
+        "zarr.json": [strict_json({"zarr_format": 3, "node_type": "group", "attributes": attributes})]
+    }
 
 
 class _Writer:
@@ -62,7 +64,11 @@ class _Writer:
         self._lists[name] = offsets
         counts = np.diff(offsets).astype(np.int32 if offsets[-1] < 2**31 else np.int64)
         length = shards.chunk_length([counts], 4 * self.block_rows)
-        attributes = {"columns": [name], "sample_dimension": f"{name}-element", "chunk_starts": offsets[::length].tolist()}
+        attributes = {
+            "columns": [name],
+            "sample_dimension": f"{name}-element",
+            "chunk_starts": offsets[::length].tolist(),
+        }
         self._add(name, shards.pack([counts], length, ["", "row"], attributes))
         return name
 

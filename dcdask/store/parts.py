@@ -90,7 +90,9 @@ def write_part(
     nbytes = sum(len(piece) for pieces in files.values() for piece in pieces)
     part = Part(fingerprint, uuid.uuid4().hex[:12], digest(bytes(files["zarr.json"][0])), digest(side_file), nbytes)
     try:
-        storage.write({f"{part.folder}/{key}": data for key, data in files.items()} | {f"{part.folder}.npz": [side_file]})
+        storage.write(
+            {f"{part.folder}/{key}": data for key, data in files.items()} | {f"{part.folder}.npz": [side_file]}
+        )
     except StoreError:
         _discard(storage, part)
         raise

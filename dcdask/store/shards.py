@@ -75,7 +75,10 @@ def _describe(
         dtype=dtype,
         chunks=chunks,
         shards=shards,
-        compressors=[BloscCodec(cname="lz4", clevel=_LEVEL, shuffle="bitshuffle", typesize=dtype.itemsize), Crc32cCodec()],
+        compressors=[
+            BloscCodec(cname="lz4", clevel=_LEVEL, shuffle="bitshuffle", typesize=dtype.itemsize),
+            Crc32cCodec(),
+        ],
         dimension_names=list(dimensions),
         chunk_key_encoding={"name": "default", "separator": "."},
         zarr_format=3,

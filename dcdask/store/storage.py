@@ -141,7 +141,9 @@ class Folder(Storage):
         path = self._path(key)
         with self._writing(), contextlib.suppress(FileNotFoundError):
             if not Path(path).parent.resolve().is_relative_to(Path(self.url).resolve()):
-                raise StoreError(f"{path} lies behind a link that leaves the store, so it is not deleted. Remove the link.")
+                raise StoreError(
+                    f"{path} lies behind a link that leaves the store, so it is not deleted. Remove the link."
+                )
             if os.path.isdir(path) and not os.path.islink(path):
                 shutil.rmtree(path)
             else:

@@ -48,6 +48,8 @@ class Manifest:
     ledger: list[str]
     stats: dict[str, Any]
     rows: dict[str, int]
+    class_rows: dict[str, list[int]]  # by split; unlabelled rows last
+    row_key: list[str]
     recipe: dict[str, Any] = field(default_factory=dict)  # digests of all that parts depend on
     options: dict[str, Any] = field(default_factory=dict)
     skipped: list[dict[str, str]] = field(default_factory=list)
@@ -96,7 +98,9 @@ class Store:
             return True
         found = re.search(rb'"dcdask_format": *(\d+)', root)
         if found and int(found[1]) > FORMAT:
-            raise StoreError(f"{self} has format {int(found[1])}, and this dcdask reads format {FORMAT}. Upgrade dcdask.")
+            raise StoreError(
+                f"{self} has format {int(found[1])}, and this dcdask reads format {FORMAT}. Upgrade dcdask."
+            )
         if found or self._numbers():
             raise DamagedStoreError(f"{self}/zarr.json is damaged. Restore it; it must hold exactly: {_ROOT.decode()}")
         return False
@@ -111,7 +115,9 @@ class Store:
             raise UsageError(f"{self} is a file, so it cannot become a store. Choose another output.")
         others = [name for name in self.storage.names() if not name.startswith(".draft-")]
         if others and not self.exists():
-            raise UsageError(f"{self} is not a dcdask store, and holds {listing(others, 3)}. Choose a new or empty folder.")
+            raise UsageError(
+                f"{self} is not a dcdask store, and holds {listing(others, 3)}. Choose a new or empty folder."
+            )
 
     def create(self) -> None:
         self.check_usable()

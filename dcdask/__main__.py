@@ -1,0 +1,3 @@
+from dcdask.cli import main
+
+main()

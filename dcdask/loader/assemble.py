@@ -1,0 +1,137 @@
+"""Gathering prepared rows into a batch, with padding and masks."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from dcdask.columns import Array, offsets_of
+from dcdask.loader.prepare import Prepared, Preparer
+from dcdask.pipeline.outputs import Output
+
+Batch = dict[str, Any]
+_LARGE = 256  # bytes from which a row's value is left where it was prepared, and found by its address
+
+
+class Window:
+    """Prepared rows that can be gathered in any order.
+
+    `lines[key]` has a line for each row: its value if that is small, else where `kernels.gather` finds it.
+    """
+
+    def __init__(self, preparer: Preparer, rows: int, pieces: Iterable[Prepared]) -> None:
+        self.lines = {output.key: _empty_lines(output, rows) for output in preparer.outputs}
+        self._held: list[Array] = []
+        at = 0
+        for piece in pieces:
+            for output in preparer.outputs:
+                lines = self.lines[output.key][at : at + piece.rows]
+                self._fill(lines, output, preparer.is_planar(output), *piece.values[output.key])
+            at += piece.rows
+        if at != rows:  # lines left empty would be read as addresses
+            raise AssertionError(f"a window of {rows} rows got {at}")
+
+    def _fill(self, lines: Array, output: Output, planar: bool, values: Array, offsets: Array | None) -> None:
+        if _by_address(output):
+            self._held.append(values := np.ascontiguousarray(values))
+            offsets = np.arange(len(lines) + 1) if offsets is None else offsets
+            lines[:, 0] = values.ctypes.data + offsets[:-1] * (values.itemsize if planar else output.item_bytes)
+            lines[:, 1] = values.shape[-1] * values.itemsize if planar else 0
+            lines[:, 2] = offsets[1:] - offsets[:-1]
+        elif offsets is None:
+            lines[...] = values
+        else:
+            lines[...] = np.fromiter(np.split(values, offsets[1:-1]), object, len(lines))
+
+
+def _by_address(output: Output) -> bool:
+    return output.dtype != "object" and (output.is_list or output.item_bytes >= _LARGE)
+
+
+def _empty_lines(output: Output, rows: int) -> Array:
+    return np.empty((rows, 3), np.int64) if _by_address(output) else np.empty((rows, *output.item), output.dtype)
+
+
+Run = tuple[Window, Array]  # rows of a window, in the order wanted
+
+
+class Assembler:
+    def __init__(self, preparer: Preparer) -> None:
+        self.preparer = preparer
+
+    def whole(self, pieces: Sequence[Prepared], most: int | None = None) -> Batch:
+        """All rows of the pieces, or the first `most`, as one batch."""
+        rows = sum(piece.rows for piece in pieces)
+        return self([(Window(self.preparer, rows, pieces), np.arange(rows)[:most])])
+
+    def __call__(self, runs: Sequence[Run]) -> Batch:
+        batch: Batch = {}
+        for output in self.preparer.outputs:
+            taken = [window.lines[output.key].take(index, axis=0) for window, index in runs]
+            lines = taken[0] if len(taken) == 1 else np.concatenate(taken)
+            if not output.is_list:
+                values = _chained(output, lines) if _by_address(output) else lines
+                batch[output.key] = _laid_out(values, output.layout)
+                continue
+            counts = lines[:, 2] if _by_address(output) else np.array(list(map(len, lines)), np.int64)
+            if self.preparer.is_ragged(output):
+                batch[output.key], batch[f"{output.key}_offsets"] = _chained(output, lines), offsets_of(counts)
+                continue
+            length = output.length or int(counts.max(initial=0))
+            mask = _masks(length)[np.maximum(length - counts, 0)]
+            batch[output.key] = (
+                self._padded(output, lines, mask) if _by_address(output) else _padded_text(output, lines, mask)
+            )
+            batch[f"{output.key}_mask"] = mask
+        return batch
+
+    def _padded(self, output: Output, lines: Array, mask: Array) -> Array:
+        from dcdask import kernels
+
+        (rows, length), planar = mask.shape, self.preparer.is_planar(output)
+        out = np.empty((rows, output.item[-1], length) if planar else (rows, length, *output.item), output.dtype)
+        if out.size:
+            padding = _padding(output, length, planar)
+            item = out.itemsize if planar else output.item_bytes
+            kernels.gather(lines, item, padding, int(output.wrap), out.view(np.uint8).reshape(rows, *padding.shape))
+        return out if planar else _laid_out(out, output.layout)
+
+
+@functools.lru_cache(maxsize=32)
+def _masks(length: int) -> Array:
+    """Line n is the mask of a list that is n elements short."""
+    return sliding_window_view(np.arange(2 * length) < length, length)
+
+
+@functools.lru_cache(maxsize=32)
+def _padding(output: Output, length: int, planar: bool) -> Array:
+    """The bytes of an empty list, a line for each plane."""
+    blank = np.empty((length, *output.item), output.dtype)
+    blank[...] = np.array(output.pad, output.dtype)
+    if output.wrap:
+        blank[...] = 0
+    return np.ascontiguousarray(blank.T if planar else blank.reshape(1, -1)).view(np.uint8)
+
+
+def _chained(output: Output, lines: Array) -> Array:
+    from dcdask import kernels
+
+    if not _by_address(output):
+        return np.concatenate([np.empty(0, object), *lines])
+    out = np.empty((lines[:, 2].sum(), *output.item), output.dtype)
+    kernels.chain(lines, output.item_bytes, out.reshape(-1).view(np.uint8))
+    return out
+
+
+def _padded_text(output: Output, lines: Array, mask: Array) -> Array:
+    out = np.full(mask.shape, "", object)
+    out[mask] = np.concatenate([np.empty(0, object), *(line[: mask.shape[1]] for line in lines)])
+    return out
+
+
+def _laid_out(values: Array, layout: str) -> Array:
+    if layout == "flat":
+        return values.reshape(len(values), int(np.prod(values.shape[1:])))
+    return np.ascontiguousarray(np.moveaxis(values, -1, 1)) if layout == "channels_first" else values

@@ -1,0 +1,203 @@
+"""Views of some of a view's rows: by an expression, or at random."""
+
+import functools
+from abc import abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from dcdask.columns import Array, Columns, row_count, take
+from dcdask.errors import UnknownNameError, UsageError, listing, suggest
+from dcdask.expressions import Program, Scope
+from dcdask.hashing import digest, fingerprint, row_hash, text_word, unit_interval
+from dcdask.pipeline import Contents
+from dcdask.pipeline.contents import ROW_BYTES
+from dcdask.pipeline.model import key_columns
+from dcdask.view.slabs import Step
+from dcdask.view.view import View
+
+By = str | Sequence[str] | None
+
+
+class Choice(Step):
+    """A step that keeps some rows and changes none."""
+
+    names: frozenset[str]
+
+    @abstractmethod
+    def keeps(self, columns: Columns) -> Array: ...
+
+    def needs(self, names: Collection[str]) -> set[str]:
+        return {*names, *self.names}
+
+    def __call__(self, columns: Columns, names: Collection[str]) -> Columns:
+        keep = self.keeps(columns)
+        wanted = {name: columns[name] for name in names}
+        return wanted if keep.all() else take(wanted, np.flatnonzero(keep))
+
+
+class Formula:
+    """An expression of a view's stored columns, and of definitions that can be computed from them."""
+
+    def __init__(self, view: View, text: str) -> None:
+        self.text = text
+        self.stored = {name: name for name in view.fields if name != ROW_BYTES} | Contents(view.pipeline).metadata
+        definitions = {name: value for name, value in view.pipeline.define.items() if name not in self.stored}
+        self.program = Program([text], definitions)
+        for name in sorted(self.program.names - self.stored.keys()):
+            raise UnknownNameError(
+                f"The store has no column '{name}', which \"{text}\" needs. {suggest(name, self.stored)} "
+                "To keep another column, add it to the pipeline's `metadata`."
+            )
+        self.names = frozenset({"source_entry", *(self.stored[name] for name in self.program.names)})
+        self.scope({name: view.fields[name].empty() for name in self.names}).evaluate(text)
+
+    def scope(self, columns: Columns) -> Scope:
+        return Scope(self.program, row_count(columns), lambda name: columns[self.stored[name]])
+
+    def __call__(self, columns: Columns) -> Array:
+        """One value for each row."""
+        return self.scope(columns).scalar(self.text)
+
+
+class Filter(Choice):
+    def __init__(self, formula: Formula) -> None:
+        self.formula, self.names = formula, formula.names
+
+    @functools.cached_property
+    def key(self) -> str:
+        return fingerprint("filter", self.formula.program.digest(self.formula.text))
+
+    def keeps(self, columns: Columns) -> Array:
+        return self.formula.scope(columns).test(self.formula.text)
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """Deals rows into buckets by the hash of their key. Keys in `moved` go to `moved_to` instead."""
+
+    keys: tuple[str, ...]
+    seed: int
+    edges: tuple[float, ...]
+    moved: Array = field(default_factory=lambda: np.empty(0, np.uint64))
+    moved_to: Array = field(default_factory=lambda: np.empty(0, np.int64))
+
+    def hashes(self, columns: Columns) -> Array:
+        return row_hash([columns[name].values for name in self.keys], self.seed)
+
+    def buckets(self, hashes: Array) -> Array:
+        buckets = np.searchsorted(self.edges, unit_interval(hashes), side="right")
+        if not len(self.moved):
+            return buckets
+        at = np.minimum(np.searchsorted(self.moved, hashes), len(self.moved) - 1)
+        return np.where(self.moved[at] == hashes, self.moved_to[at], buckets)
+
+
+class InBucket(Choice):
+    def __init__(self, partition: Partition, bucket: int, inside: bool = True) -> None:
+        self.partition, self.bucket, self.inside, self.names = partition, bucket, inside, frozenset(partition.keys)
+
+    @functools.cached_property
+    def key(self) -> str:
+        own = self.partition
+        moved = digest(own.moved.tobytes() + own.moved_to.tobytes())
+        return fingerprint("bucket", own.keys, own.seed, own.edges, moved, self.bucket, self.inside)
+
+    def keeps(self, columns: Columns) -> Array:
+        return (self.partition.buckets(self.partition.hashes(columns)) == self.bucket) == self.inside
+
+
+def filtered(view: View, text: str) -> View:
+    return view.then(Filter(Formula(view, text)))
+
+
+def sampled(view: View, fraction: float, seed: int) -> View:
+    if not 0 <= fraction <= 1:
+        raise UsageError(f"frac is {fraction}. Give a number from 0 to 1.")
+    return view.then(InBucket(_partition(view, view.row_key, seed, [fraction], None), 0), draws=view.draws + 1)
+
+
+def random_split(view: View, fraction: float, by: By, stratify: bool | str | None, seed: int) -> tuple[View, View]:
+    if not 0 < fraction < 1:
+        raise UsageError(f"The fraction is {fraction}. Give a number between 0 and 1.")
+    _require_one_split(view)
+    partition = _partition(view, _keys(view, by), seed, [fraction], stratify)
+    return _pair(view, InBucket(partition, 0), InBucket(partition, 1))
+
+
+def folds(
+    view: View, k: int, index: str | None, by: By, stratify: bool | str | None, seed: int
+) -> list[tuple[View, View]]:
+    if k < 2:
+        raise UsageError(f"k is {k}. Give 2 or more folds.")
+    _require_one_split(view)
+    if index is None:
+        partition = _partition(view, _keys(view, by), seed, [fold / k for fold in range(1, k)], stratify)
+        return [_pair(view, InBucket(partition, fold, False), InBucket(partition, fold)) for fold in range(k)]
+    if by or stratify:
+        raise UsageError("`index` says which fold each row is in, so `by` and `stratify` cannot. Leave them out.")
+    Formula(view, index)
+    if stray := len(filtered(view, f"not (({index}) >= 0 and ({index}) < {k} and ({index}) % 1 == 0)")):
+        raise UsageError(f'"{index}" is not a whole number from 0 to {k - 1} in {stray:,} rows. End it with % {k}.')
+    tests = [[Filter(Formula(view, f"({index}) {test} {fold}")) for test in ("!=", "==")] for fold in range(k)]
+    return [_pair(view, *pair) for pair in tests]
+
+
+def _require_one_split(view: View) -> None:
+    if len(view.splits) > 1:
+        raise UsageError(
+            f"This view spans the splits {listing(view.splits)}, and splitting it again would mix them. "
+            f'Take one first, such as dc["{next(iter(view.splits))}"].'
+        )
+
+
+def _pair(view: View, training: Step, held_out: Step) -> tuple[View, View]:
+    first, second = (view.then(step, draws=view.draws + 1) for step in (training, held_out))
+    if not len(first) or not len(second):
+        raise UsageError(
+            f"One side would have all {len(view):,} rows, and the other none. "
+            "Split by a column with more values, choose another seed, or give `stratify`."
+        )
+    stats = first.measured()
+    return first.with_stats(stats), second.with_stats(stats)
+
+
+def _keys(view: View, by: By) -> Sequence[str]:
+    """The stored columns to hash. Without any `by`, the rows of one entry stay together."""
+    contents = Contents(view.pipeline)
+    given = [contents.metadata.get(name, name) for name in ([by] if isinstance(by, str) else by or [])]
+    keys = key_columns(given or contents.keys or ["source_entry"])
+    for name in keys:
+        if name not in view.fields:
+            raise UnknownNameError(f"The store has no column '{name}' to split by. {suggest(name, view.fields)}")
+        if view.fields[name].is_list or view.fields[name].shape:
+            raise UsageError(f"'{name}' is {view.fields[name].describe()}. Split by one value for each row.")
+    return keys
+
+
+def _partition(
+    view: View, keys: Sequence[str], seed: int, edges: Sequence[float], stratify: bool | str | None
+) -> Partition:
+    partition = Partition(tuple(keys), text_word(f"view {int(seed)} {view.draws}"), tuple(map(float, edges)))
+    if not stratify or not len(view):
+        return partition
+    formula = Formula(view, "label" if stratify is True else stratify)
+    found = view.fold(functools.partial(_strata, partition, formula), _first_of_each, {*keys, *formula.names})
+    hashes, strata = found[np.lexsort(found.T)].T
+    _, starts, sizes = np.unique(strata, return_index=True, return_counts=True)
+    rank = np.arange(len(hashes)) - np.repeat(starts, sizes)
+    wanted = np.searchsorted(edges, (rank + 0.5) / np.repeat(sizes, sizes), side="right")
+    differ = np.flatnonzero(wanted != partition.buckets(hashes))
+    differ = differ[np.argsort(hashes[differ])]
+    return replace(partition, moved=hashes[differ], moved_to=wanted[differ])
+
+
+def _strata(partition: Partition, formula: Formula, columns: Columns) -> Array:
+    return _first_of_each([np.column_stack([partition.hashes(columns), row_hash([formula(columns)], 0)])])
+
+
+def _first_of_each(pieces: Sequence[Array]) -> Array:
+    """A key whose rows lie in several strata counts in that of its first row."""
+    pairs = np.concatenate(pieces)
+    return pairs[np.unique(pairs[:, 0], return_index=True)[1]]

@@ -1,0 +1,103 @@
+"""Reading rows: from a part, through a view's steps."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dcdask.columns import Array, Columns, Field, constant
+from dcdask.errors import DamagedStoreError
+from dcdask.hashing import text_word
+from dcdask.store.parts import Part, cached_group
+from dcdask.store.storage import Storage
+
+# Columns that are the same throughout a slab, and so are not stored unless a part mixes files.
+CONSTANT_FIELDS = {
+    "source_file": Field("object"),
+    "source_id": Field("uint64"),
+    "split": Field("object"),
+    "weight_scale": Field("float64"),
+}
+
+
+class Step(ABC):
+    """A pure function of columns. What it makes of a row depends on that row alone."""
+
+    @property
+    @abstractmethod
+    def key(self) -> str:
+        """Equal for steps that do the same."""
+
+    @abstractmethod
+    def needs(self, names: Collection[str]) -> set[str]:
+        """The columns from which it can give `names`."""
+
+    @abstractmethod
+    def __call__(self, columns: Columns, names: Collection[str]) -> Columns: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Shelf:
+    """What the slabs of one version share."""
+
+    storage: Storage
+    opening: str
+    dtypes: Mapping[str, str]  # files may hold a column in different types: this one holds them all
+    classes: Sequence[str]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Slab:
+    """The rows of one split in one part, and the steps that a view puts them through."""
+
+    shelf: Shelf
+    part: Part
+    path: str
+    identity: str
+    split: str
+    weight_scale: float = 1.0
+    steps: tuple[Step, ...] = ()
+
+    def then(self, step: Step) -> "Slab":
+        return replace(self, steps=(*self.steps, step))
+
+    def read(self, start: int, stop: int, names: Collection[str]) -> Columns:
+        """These columns of what the steps make of the part's rows `start` to `stop`."""
+        wanted = [names]
+        for step in reversed(self.steps):
+            wanted.append(step.needs(wanted[-1]))
+        try:
+            columns = self._stored(start, stop, wanted.pop())
+        except DamagedStoreError as error:
+            raise DamagedStoreError(
+                f"{error} The part {self.part.fingerprint} was made from {self.path}. "
+                f"Rebuild it with `dcdask validate --repair {self.shelf.storage.url}`."
+            ) from None
+        for step in self.steps:
+            columns = step(columns, wanted.pop())
+        return columns
+
+    def _stored(self, start: int, stop: int, names: Collection[str]) -> Columns:
+        group = cached_group(self.shelf.storage, self.part, self.shelf.opening)
+        columns = group.read(start, stop, [name for name in names if name in group.columns])
+        for name, column in columns.items():
+            columns[name] = column.with_values(column.values.astype(self.shelf.dtypes[name], copy=False))
+        if "label" in columns and group.class_names is not None:
+            numbers = class_numbers(group.class_names, self.shelf.classes)
+            columns["label"] = columns["label"].with_values(numbers[columns["label"].values])
+        for name in set(names) - columns.keys():
+            columns[name] = constant(self._constant(name), stop - start, CONSTANT_FIELDS[name].dtype)
+        return columns
+
+    def _constant(self, name: str) -> Any:
+        if name == "source_id":
+            return text_word(self.identity)
+        return {"source_file": self.path, "split": self.split, "weight_scale": self.weight_scale}[name]
+
+
+def class_numbers(own: Sequence[str], classes: Sequence[str]) -> Array:
+    """For a part that numbers the class names that it met: the version's numbers. -1 stays -1."""
+    numbers = {name: number for number, name in enumerate(classes)}
+    return np.array([*(numbers[name] for name in own), -1], np.int64)
