@@ -1,0 +1,52 @@
+# Every target does its own set-up, in .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+PYTEST := $(BIN)/python -m pytest -q
+
+.PHONY: demo test test-slow test-faults test-cluster lint bench bench-peers
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet uv
+
+$(VENV)/core: pyproject.toml | $(BIN)/uv
+	$(INSTALL) --editable .
+	touch $@
+
+# torch comes through pip, which honours a site's own build of it.
+$(VENV)/everything: pyproject.toml | $(BIN)/uv
+	$(BIN)/pip install --quiet torch==2.13.0
+	$(INSTALL) --editable '.[all,onnx,keras]' --group test --group lint
+	touch $@
+
+demo: $(VENV)/core
+	$(BIN)/dcdask demo
+
+test: $(VENV)/everything
+	$(PYTEST) -n auto --maxprocesses 8 --dist loadfile -m 'not (slow or cluster or faults)'
+
+test-slow: $(VENV)/everything
+	$(PYTEST) -n auto --maxprocesses 8 --dist loadfile -m 'slow and not (cluster or faults)'
+
+test-faults: $(VENV)/everything
+	$(PYTEST) -n auto --maxprocesses 8 -rP -m faults
+
+# SERVICES='slurm s3' picks some. The tests install and start them.
+test-cluster: $(VENV)/everything
+	DCDASK_SERVICES='$(SERVICES)' $(PYTEST) -m cluster
+
+lint: $(VENV)/everything
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# ONLY='loading report' picks some.
+bench: $(VENV)/everything
+	set -e; for script in $(if $(ONLY),$(ONLY:%=benchmarks/bench_%.py),benchmarks/bench_*.py); do \
+		echo "== $$script"; $(BIN)/python $$script; done
+
+bench-peers: $(VENV)/everything
+	$(BIN)/python benchmarks/against_peers.py
