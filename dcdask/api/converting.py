@@ -35,7 +35,7 @@ def convert(
 def plan(
     pipeline: PipelineLike | DataCollection, files: Files, store: Location, client: Any = None, **options: Any
 ) -> planning.Plan:
-    """What `convert` would do with these arguments, and why. It opens the files that may have changed, and writes nothing."""
+    """What `convert` would do, and why. It opens the files that may have changed, and writes nothing."""
     return planned(_job(pipeline, files, store, options), client)
 
 

@@ -42,7 +42,7 @@ def convert(
     from dcdask.conversion.job import Job
     from dcdask.conversion.run import run
 
-    failed = {"version": None, "rows": None, "tasks_run": None, "tasks_reused": None, "skipped": []}
+    failed: dict[str, object] = {"version": None, "rows": None, "tasks_run": None, "tasks_reused": None, "skipped": []}
     with failures_as_json(as_json, **failed), contextlib.redirect_stdout(sys.stderr):  # users' functions may print
         run_functions(functions)
         job = Job.of(pipeline, files, output, options or ConvertOptions())

@@ -65,8 +65,8 @@ def with_sample_weights(recipe: Recipe, files: Sequence[SourceFile]) -> list[Sou
             )
         if not 0 <= scale < np.inf:
             raise DataError(
-                f"{file.path}: `{per_sample.sum}` adds up to {sums[file.sample]:g} in its sample, which gives the scale "
-                f"{scale:g}. Check `weights.per_sample`."
+                f"{file.path}: `{per_sample.sum}` adds up to {sums[file.sample]:g} in its sample, "
+                f"which gives the scale {scale:g}. Check `weights.per_sample`."
             )
         scaled.append(replace(file, weight_scale=scale))
     return scaled
@@ -101,7 +101,8 @@ def summarise_parts(
             side = each.part.side(storage)
         except DamagedStoreError as error:
             raise DamagedStoreError(
-                f"{error} The part was made from {each.path}. Delete {storage.url}/parts/{each.part.fingerprint} and run again."
+                f"{error} The part was made from {each.path}. "
+                f"Rebuild it with `dcdask validate --repair {storage.url}`, and run again."
             ) from None
         inventory = Inventory.of(side, each.number, each.path, len(splits), classes)
         tally = tallier.unpack(side) if tallied else None

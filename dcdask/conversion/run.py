@@ -169,7 +169,8 @@ def _usable(stock: Stock) -> list[Item]:
         raise DataError(f"No file could be converted.\n{causes}")
     if lost := [item for item in bad if not item.listed]:
         raise DataError(
-            f"{lost[0].error}\nThe store holds this file, and must convert it again. Restore it, or drop it with `dcdask remove`."
+            f"{lost[0].error}\nThe store holds this file, and must convert it again. "
+            "Restore it, or drop it with `dcdask remove`."
         )
     if bad and not stock.job.options.skip_bad:
         raise DataError(

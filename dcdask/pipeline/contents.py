@@ -55,7 +55,8 @@ class Contents:
         self.targets: dict[str, str] = {}
         for name, target in pipeline.targets.items():
             like = pipeline.inputs[target.like] if target.like else None
-            stored = Stored(_canonical(target.value), like and like.where, like and like.sort_by, target.dtype)
+            where, sort_by = (like.where, like.sort_by) if like else (None, None)
+            stored = Stored(_canonical(target.value), where, sort_by, target.dtype)
             self.targets[name] = self._add(name, "targets", stored)
 
     def _plain(self, name: str, owner: str) -> str:

@@ -31,7 +31,8 @@ def load_pipeline(pipeline: PipelineLike, changes: Changes = ()) -> Pipeline:
         if not path.is_file():
             if origin not in shipped():
                 raise UsageError(
-                    f"There is no pipeline file {origin}. Give a YAML file, a store, or one of: {listing(shipped(), 40)}."
+                    f"There is no pipeline file {origin}. "
+                    f"Give a YAML file, a store, or one of: {listing(shipped(), 40)}."
                 )
             path = shipped()[origin]
         data = yaml_text.parse(read_text(path, "pipeline"), origin)

@@ -55,7 +55,8 @@ def stored_name(pipeline: Pipeline, fields: Mapping[str, Field], name: str) -> s
     if metadata.get(name, name) not in fields:
         known = [*metadata, *(each for each in fields if each != ROW_BYTES)]
         raise UnknownNameError(
-            f"The store has no column '{name}'. {suggest(name, known)} To keep another column, add it to the pipeline's `metadata`."
+            f"The store has no column '{name}'. {suggest(name, known)} "
+            "To keep another column, add it to the pipeline's `metadata`."
         )
     return metadata.get(name, name)
 
@@ -89,7 +90,8 @@ def _input(name: str, spec: Input, stored: list[str], fields: Mapping[str, Field
     for column, field in zip(spec.columns, own, strict=True):
         if field.is_text:
             raise PipelineError(
-                f"inputs.{name}: '{column.name}' holds text. Turn it into a number in `define`, or keep it in `metadata`."
+                f"inputs.{name}: '{column.name}' holds text. "
+                "Turn it into a number in `define`, or keep it in `metadata`."
             )
         if field.shape[:-1] != own[0].shape[:-1]:
             raise PipelineError(
