@@ -15,10 +15,11 @@ $(VENV)/core: pyproject.toml | $(BIN)/uv
 	$(INSTALL) --editable .
 	touch $@
 
-# torch comes through pip, which honours a site's own build of it.
+# torch comes through pip, which honours a site's own build of it. Of weaver, only the data code is used.
 $(VENV)/everything: pyproject.toml | $(BIN)/uv
 	$(BIN)/pip install --quiet torch==2.13.0
 	$(INSTALL) --editable '.[all,onnx,keras]' --group test --group lint
+	$(INSTALL) --no-deps weaver-core==0.5.5
 	touch $@
 
 demo: $(VENV)/core

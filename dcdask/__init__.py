@@ -22,6 +22,7 @@ _MODULES = {
     "api.summary": ["info"],
     "api.composing": ["mix"],
     "api.serving": ["predict", "export"],
+    "serving.preprocess": ["Preprocessor"],
     "api.upkeep": ["validate", "log", "tag", "diff", "remove", "gc"],
     "api.starting": ["inspect", "init", "check"],
     "api.importing": ["import_config"],

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 
-def _kernel(*fastmath: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def kernel(*fastmath: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Compile a function of C-contiguous arrays and integers, once for each set of dtypes.
 
     Each set gets a function, and so a cache file, of its own: processes that add different
@@ -49,7 +49,7 @@ def numeric(values: Array) -> Array:
     return np.ascontiguousarray(values.view(np.uint8) if values.dtype == np.bool_ else values)
 
 
-@_kernel()
+@kernel()
 def normalise(values: Array, settings: Array, sentinels: Array, out: Array, first: int) -> None:
     """Write `clip((values - center) * scale)`, or 0 for a missing value, to `out[:, first:]`.
 
@@ -76,7 +76,7 @@ def normalise(values: Array, settings: Array, sentinels: Array, out: Array, firs
                     out[i, first + c] = 0
 
 
-@_kernel("reassoc", "nsz")
+@kernel("reassoc", "nsz")
 def moments(values: Array, out: Array) -> None:
     """Count, mean and sum of squared deviations of the finite values in each row of `values`."""
     for c in range(values.shape[0]):
@@ -95,7 +95,7 @@ def moments(values: Array, out: Array) -> None:
         out[c, 0], out[c, 1], out[c, 2] = count, mean, squares
 
 
-@_kernel()
+@kernel()
 def sort_lists(keys: Array, offsets: Array, order: Array, scratch: Array) -> None:
     """Sort `order`, which starts as 0, 1, 2…, by `keys` within each list: a stable merge sort."""
     for row in range(len(offsets) - 1):
@@ -143,7 +143,7 @@ def _prefetch(context: Any, address: Any) -> Any:
     return numba.void(numba.int64), emit
 
 
-@_kernel()
+@kernel()
 def gather(lists: Array, item: int, padding: Array, wrap: int, out: Array) -> None:
     """Copy lists from wherever they lie into `out`, cut or padded to its length.
 
@@ -169,7 +169,7 @@ def gather(lists: Array, item: int, padding: Array, wrap: int, out: Array) -> No
             target += size
 
 
-@_kernel()
+@kernel()
 def chain(lists: Array, item: int, out: Array) -> None:
     """Copy the lists, described as for `gather` and of one plane, end to end into the bytes `out`."""
     target = np.int64(out.ctypes.data)

@@ -1,5 +1,9 @@
+import os
+
 import pytest
 from helpers import DATA
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
 @pytest.fixture(scope="session")

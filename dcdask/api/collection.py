@@ -54,7 +54,7 @@ class DataCollection(Tables, Arrays, Choosing, Composing, Serving, Display):
         """Each batch key's shape without the batch axis. None stands for a batch's longest list."""
         shapes: dict[str, Shape] = {}
         for output in outputs(self.view.pipeline, self.view.fields):
-            shapes |= {output.key: output.shape} | ({f"{output.key}_mask": (output.length,)} if output.is_list else {})
+            shapes |= {output.key: output.shape} | ({f"{output.key}_mask": (output.length,)} if output.masked else {})
         return shapes
 
     def class_weights(self) -> dict[str, float]:
@@ -71,7 +71,7 @@ class DataCollection(Tables, Arrays, Choosing, Composing, Serving, Display):
         """A loader: each loop over it is an epoch of dicts of NumPy arrays.
 
         Options: seed=0, drop_last=False, resample=False, metadata=(), ragged=False, transform=None, rank=None,
-        world_size=None, even=True, threads=None, memory="1GB".
+        world_size=None, even=True, threads=None, memory="1GB". docs/sequences.md has those for order and length.
         """
         return Batches(
             self.view, options_from(LoaderOptions, {"batch_size": batch_size, "shuffle": shuffle, **options})
@@ -93,4 +93,6 @@ def open(store: Location, version: int | str | None = None, client: Any = None) 
 def open_with(executor: Executor, store: Location, version: int | str | None) -> DataCollection:
     location = os.fspath(store) if "://" in os.fspath(store) else os.path.abspath(os.path.expanduser(store))
     found, manifest, table = executor.call(functools.partial(read_version, version=version), location)
+    if isinstance(executor, Threads) and found.storage.readers:
+        executor = Threads(found.storage.readers)
     return DataCollection(view_of(found.storage, manifest, table, executor), str(found), manifest.version)

@@ -35,7 +35,7 @@ def info(store: Location) -> dict[str, Any]:
         "classes": manifest.classes,
         "class_rows": manifest.class_rows,
         "ledger": [list(pair) for pair in zip(manifest.ledger, totals, strict=False)],
-        "batch": {key.key: {"dtype": key.dtype, "shape": list(key.shape), "masked": key.is_list} for key in keys},
+        "batch": {key.key: {"dtype": key.dtype, "shape": list(key.shape), "masked": key.masked} for key in keys},
         "missing": {name: count for name, count in (missing | manifest.stats["target_missing"]).items() if count},
         "skipped": manifest.skipped,
         "options": {key: value for key, value in manifest.options.items() if value},

@@ -79,7 +79,7 @@ def _app() -> Any:
         name="dcdask",
         help="From lists of files to training batches.",
         version=lambda: dcdask.__version__,
-        default_parameter=cyclopts.Parameter(negative=()),
+        default_parameter=cyclopts.Parameter(negative=(), show_default=False),
         result_action="return_value",
     )
     for place, (title, commands) in enumerate(_COMMANDS.items()):

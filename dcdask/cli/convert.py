@@ -3,7 +3,7 @@
 import contextlib
 import shlex
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -11,7 +11,13 @@ from cyclopts import Parameter
 from dcdask.cli.common import Functions, Json, Output, failures_as_json, print_json, run_functions
 from dcdask.conversion.options import ConvertOptions
 
-Options = Annotated[ConvertOptions | None, Parameter(name="*")]
+
+@dataclass(frozen=True, kw_only=True)
+class _Flags(ConvertOptions):
+    progress: Annotated[bool, Parameter(negative="--no-progress")] = True
+
+
+Options = Annotated[_Flags | None, Parameter(name="*")]
 
 
 def convert(

@@ -21,7 +21,7 @@ from dcdask.sources.rows import RowSource
 _FAULTS = {
     "unmatched": "{:,} in no class (set `labels.unmatched` to drop or keep)",
     "overlap": "{:,} in several classes (set `labels.overlap` to first)",
-    "unweighted": "{:,} in none of `weights.classes` (add a class for them, or cut them in `select`)",
+    "unweighted": "{:,} in none of `weights.classes` (add a class for them, or set `weights.unmatched` to zero)",
     "weight overlap": "{:,} in several of `weights.classes` (set `labels.overlap` to first)",
     "negative": "{:,} with a negative weight (set `weights.negative` to keep, abs or drop)",
     "not finite": "{:,} whose weight is not a finite number (use fill() in `weights.value`, or cut them in `select`)",
@@ -106,7 +106,7 @@ class _Work:
         if weights.classes:
             codes, several = classify(rows.scope, weights.classes)
             labelled = rows.truth["label"].values >= 0 if labels else True
-            self.faults["unweighted"] += int(((codes < 0) & labelled).sum())
+            self.faults["unweighted"] += int(((codes < 0) & labelled).sum()) * (weights.unmatched == "error")
             self.faults["weight overlap"] += int(several.sum()) * (not labels or labels.overlap == "error")
             rows.truth["weight_class"] = Column(codes)
         for text in weights.bins:

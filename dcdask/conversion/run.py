@@ -130,6 +130,8 @@ class _Builder:
         progress.files += added
         progress.files_done += (kept := sum(item.kept and not item.listed for item in items) if added else 0)
         progress.files_reused += kept
+        if tasks and self.executor.width:  # asking for the width starts the cluster
+            progress.dashboard = self.executor.dashboard
         with contextlib.closing(self.executor.completed(function, tasks)) as outcomes:
             for outcome in outcomes:
                 item = items[outcome.number]
@@ -139,8 +141,8 @@ class _Builder:
                 progress.files_reused += share * (not outcome.written)
                 progress.parts_written += outcome.written
                 progress.parts_reused += len(outcome.records) - outcome.written
-                progress.rows += sum(record.facts["ledger"][-1] for record in outcome.records.values())
-                progress.dashboard = progress.dashboard or self.executor.dashboard
+                progress.rows += (rows := sum(record.facts["ledger"][-1] for record in outcome.records.values()))
+                progress.rows_reused += rows * (not outcome.written)
                 if outcome.error and not failed:
                     progress.failed += 1
                     progress.failures = [*progress.failures, str(outcome.error)][:10]
@@ -195,6 +197,21 @@ def _refuse_no_rows(stock: Stock, files: Sequence[SourceFile]) -> None:
         raise DataError(f"No row is left ({lines}). Check the files, `select` and `labels`.")
 
 
+def signature_of(
+    job: Job, files: Sequence[SourceFile], classes: Sequence[str], skipped: Sequence[dict[str, str]]
+) -> str:
+    """Equal for runs that would publish the same."""
+    return fingerprint(
+        job.recipe.pipeline.model_dump(mode="json"),
+        job.recipe.digest,
+        classes,
+        [(file.path, file.identity, file.survey["ranges"], [part.folder for part in file.parts]) for file in files],
+        [each["file"] for each in skipped],
+        job.options.stats_only,
+        job.lender and job.lender.stats.digest,
+    )
+
+
 def _publish(stock: Stock, executor: Executor, lease: leases.Lease, command: str) -> Manifest | None:
     """The version that holds the run's files: the latest, a new one, or None if another run published first."""
     job, latest, items = stock.job, stock.latest, _usable(stock)
@@ -208,19 +225,11 @@ def _publish(stock: Stock, executor: Executor, lease: leases.Lease, command: str
         "stats_from": job.lender and job.lender.name,
     }
     skipped = _skipped(stock.items)
-    signature = fingerprint(
-        job.recipe.pipeline.model_dump(mode="json"),
-        job.recipe.digest,
-        classes,
-        [(file.path, file.identity, file.survey["ranges"], [part.folder for part in file.parts]) for file in files],
-        [each["file"] for each in skipped],
-        job.options.stats_only,
-        job.lender and job.lender.stats.digest,
-    )
+    signature = signature_of(job, files, classes, skipped)
     if latest and latest.signature == signature:
         return latest
     if not executor.is_started and sum(part.nbytes for file in files for part in file.parts) < _WORTH_A_CLUSTER:
-        executor = Threads()
+        executor = Threads(job.store.storage.readers or None)
     if job.options.stats_only:
         view, class_rows = measured_view(job, items, files, classes, executor)
     else:

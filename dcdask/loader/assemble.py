@@ -58,8 +58,9 @@ Run = tuple[Window, Array]  # rows of a window, in the order wanted
 
 
 class Assembler:
-    def __init__(self, preparer: Preparer) -> None:
-        self.preparer = preparer
+    def __init__(self, preparer: Preparer, trim: bool = False) -> None:
+        """With `trim`, lists are padded to the batch's longest even where `length` is more."""
+        self.preparer, self.trim = preparer, trim
 
     def whole(self, pieces: Sequence[Prepared], most: int | None = None) -> Batch:
         """All rows of the pieces, or the first `most`, as one batch."""
@@ -79,12 +80,15 @@ class Assembler:
             if self.preparer.is_ragged(output):
                 batch[output.key], batch[f"{output.key}_offsets"] = _chained(output, lines), offsets_of(counts)
                 continue
-            length = output.length or int(counts.max(initial=0))
+            length = output.length
+            if length is None or (self.trim and output.layout != "flat"):
+                length = int(counts.max(initial=0) if length is None else min(counts.max(initial=0), length))
             mask = _masks(length)[np.maximum(length - counts, 0)]
             batch[output.key] = (
                 self._padded(output, lines, mask) if _by_address(output) else _padded_text(output, lines, mask)
             )
-            batch[f"{output.key}_mask"] = mask
+            if output.masked:
+                batch[f"{output.key}_mask"] = mask
         return batch
 
     def _padded(self, output: Output, lines: Array, mask: Array) -> Array:
@@ -132,6 +136,8 @@ def _padded_text(output: Output, lines: Array, mask: Array) -> Array:
 
 
 def _laid_out(values: Array, layout: str) -> Array:
+    if layout == "squeezed" and values.shape[-1] == 1:
+        return values[..., 0]
     if layout == "flat":
         return values.reshape(len(values), int(np.prod(values.shape[1:])))
     return np.ascontiguousarray(np.moveaxis(values, -1, 1)) if layout == "channels_first" else values

@@ -97,7 +97,8 @@ class PipelineSections(Section):
             yield "weight", ("weights",)
         for name, spec in self.inputs.items():
             is_list = not spec.grid and (spec.length or spec.where or spec.sort_by)
-            yield from ((name + end, ("inputs", name)) for end in (["", "_mask", "_offsets"] if is_list else [""]))
+            ends = ["", *["_mask"] * spec.mask, "_offsets"] if is_list else [""]
+            yield from ((name + end, ("inputs", name)) for end in ends)
         for name, target in self.targets.items():
             yield from ((name + end, ("targets", name)) for end in (["", "_mask", "_offsets"] if target.like else [""]))
 
@@ -131,6 +132,11 @@ class Pipeline(PipelineSections):
         from dcdask.pipeline.yaml_text import dump
 
         return dump(self.to_dict())
+
+    def _repr_html_(self) -> str:
+        from dcdask.pipeline.display import pipeline_card
+
+        return pipeline_card(self)
 
     @property
     def row_key(self) -> tuple[str, ...]:

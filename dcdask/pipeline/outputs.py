@@ -30,6 +30,12 @@ class Output:
     layout: str = "channels_last"
     pad: tuple[float, ...] = (0,)  # one value, or one for each channel
     wrap: bool = False
+    mask: bool = True
+
+    @property
+    def masked(self) -> bool:
+        """Whether a padded batch also has the key NAME_mask."""
+        return self.is_list and self.mask
 
     @property
     def item_bytes(self) -> int:
@@ -39,6 +45,8 @@ class Output:
     def shape(self) -> Shape:
         """Without the batch axis. None stands for the longest list of the batch."""
         shape = (self.length, *self.item) if self.is_list else self.item
+        if self.layout == "squeezed" and shape[-1] == 1:
+            return shape[:-1]
         if self.layout == "flat":
             return (math.prod(size or 0 for size in shape) or None,)
         return (shape[-1], *shape[:-1]) if self.layout == "channels_first" else shape
@@ -76,7 +84,7 @@ def outputs(pipeline: Pipeline, fields: Mapping[str, Field], metadata: Iterable[
             found.append(Output(name, "metadata", (stored,), field.dtype, field.shape, field.is_list))
     owners: dict[str, Output] = {}
     for output in found:
-        for key in (output.key + end for end in (["", "_mask", "_offsets"] if output.is_list else [""])):
+        for key in (output.key + end for end in ["", *["_mask"] * output.masked, *["_offsets"] * output.is_list]):
             if (other := owners.setdefault(key, output)) is not output:
                 raise PipelineError(
                     f"The batch key '{key}' belongs to both the {other.role} '{other.key}' and the {output.role} "
@@ -103,8 +111,9 @@ def _input(name: str, spec: Input, stored: list[str], fields: Mapping[str, Field
         raise PipelineError(f"inputs.{name} has a `length`, but none of its columns is a list. Remove `length`.")
     pad = tuple(c.pad for c, field in zip(spec.resolved(), own, strict=True) for _ in range(channel_count(field)))
     item = (*own[0].shape[:-1], len(pad))
+    wrap = spec.pad == "wrap"
     return Output(
-        name, "input", tuple(stored), spec.dtype, item, is_list, spec.length, spec.layout, pad, spec.pad == "wrap"
+        name, "input", tuple(stored), spec.dtype, item, is_list, spec.length, spec.layout, pad, wrap, spec.mask
     )
 
 

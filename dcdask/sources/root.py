@@ -12,6 +12,7 @@ from dcdask.arrays import from_awkward
 from dcdask.columns import Column
 from dcdask.errors import DataError, listing, suggest
 from dcdask.pipeline.source import Source
+from dcdask.sources import access
 from dcdask.sources.table import Table
 
 uproot.compression.ZLIB.library = "deflate"  # twice as fast as zlib
@@ -63,6 +64,10 @@ class RootTable(Table):
 
     def boundaries(self, names: Collection[str]) -> list[int]:
         return self._columns.boundaries(names)
+
+    def announce(self, names: Collection[str], start: int, stop: int) -> None:
+        if isinstance(self._columns, _Branches) and access.is_url(self.path):
+            access.announce(self.file, self._columns.spans(names, start, stop))
 
     def total(self, path: str) -> float | None:
         tree, _, name = path.rpartition("/")
@@ -119,6 +124,11 @@ class _Branches:
         edges = [self.members[name][0].entry_offsets for name in sorted(sorted(names), key=self.nbytes)]
         common = sorted(set.intersection(*map(set, edges))) if edges else []
         return list(map(int, common if len(common) > 2 or not edges else edges[-1]))
+
+    def spans(self, names: Collection[str], start: int, stop: int) -> list[tuple[int, int]]:
+        """Where in the file the baskets of these entries lie."""
+        found = (self.members[name][0].entries_to_ranges_or_baskets(start, stop) for name in names)
+        return [span for baskets in found for _, span in baskets if isinstance(span, tuple)]
 
 
 class _Fields:

@@ -1,0 +1,67 @@
+"""Pipeline files: what is refused, with its line, and the limits."""
+
+import random
+
+import pytest
+
+import dcdask
+from dcdask.pipeline import shipped
+
+
+def load(tmp_path, text, *changes):
+    (tmp_path / "p.yaml").write_text(text, newline="")
+    return dcdask.load_pipeline(tmp_path / "p.yaml", changes)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("inputs:\n  jet:\n    columns: [a]\n    lenght: 3\n", "p.yaml, line 4.*'lenght'.*Did you mean 'length'"),
+        ("inputs: {x: a}\nLabels: {}\n", "line 2.*Did you mean 'labels'"),
+        ("inputs:\n  x: a\n  x: b\n", 'line 3.*duplicate key "x"'),
+        ("select: a > 1\n", "'inputs' is required"),
+        ("", "mapping"),
+        ("inputs:\n\tx: a\n", "line 2.*Indent with spaces"),
+        ("inputs: {x: a}\ntargets:\n  x: b\n", "line 3.*batch key 'x'"),
+        ("inputs:\n  x: {columns: a, length: 2}\n  x_mask: b\n", "line 3.*batch key 'x_mask'"),
+        ("inputs: {label: a}\nlabels: {column: b}\n", "batch key 'label'"),
+        ("inputs: {x: a}\nselect:\n  - a > 1\n  - a >\n", "line 4"),
+        ("inputs: {x: a}\ndefine: {a: b + 1, b: a}\n", "define"),
+        ("inputs: {x: a}\nsplits: {by: a, fractions: {train: 0.5, test: 0.4}}\n", "add up to 0.9"),
+        ("inputs: {x: a}\nsplits: {fractions: {train: 1}}\n", "'by' is required"),
+        ("inputs: {x: a}\nselect: __import__('os').system('true')\n", "line 2"),
+        ("inputs: !!python/object/apply:os.getcwd []\n", "inputs"),
+    ],
+)
+def test_a_mistake_is_named_with_its_line(tmp_path, text, message):
+    with pytest.raises(dcdask.PipelineError, match=message):
+        load(tmp_path, text)
+
+
+def test_aliases_that_expand_without_end_and_deep_nesting_are_refused(tmp_path):
+    doubling = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}, *a{n}]\n" for n in range(40))
+    for text in doubling, "a: &a [*a]", "a: " + "[" * 5000 + "]" * 5000:
+        with pytest.raises(dcdask.PipelineError, match="Simplify"):
+            load(tmp_path, text)
+
+
+def test_set_changes_one_use_of_an_alias(tmp_path):
+    pipeline = load(tmp_path, "inputs:\n  a: &a {columns: x, length: 3}\n  b: *a\n", "inputs.b.length=5")
+    assert [spec.length for spec in pipeline.inputs.values()] == [3, 5]
+
+
+def test_a_file_saved_on_windows_is_the_same_pipeline(tmp_path):
+    text = shipped()["deepntuple"].read_text()
+    assert load(tmp_path, "\ufeff" + text.replace("\n", "\r\n")) == dcdask.load_pipeline("deepntuple")
+
+
+def test_a_mangled_file_gives_a_pipeline_or_a_message(tmp_path):
+    rng, text, refused = random.Random(0), shipped()["nanoaod"].read_text(), 0
+    scraps = [*":-[]{}&*!|>'\"#?%@`,\n\t\0", "<<: ", "? ", "null", ".inf", "2001-01-01", "!!set ", "!!binary ", "0x"]
+    for _ in range(150):
+        at = rng.randrange(len(text))
+        try:
+            load(tmp_path, text[:at] + rng.choice(scraps) + text[at + rng.randrange(12) :]).to_dict()
+        except dcdask.PipelineError:
+            refused += 1
+    assert 30 < refused < 150
