@@ -4,15 +4,17 @@ import itertools
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import Field
 
 from dcdask.columns import Array, Column, Columns, offsets_of, row_count
 from dcdask.hashing import digest
 from dcdask.store import shards
-from dcdask.store.sealed import read_pinned, strict_json
+from dcdask.store.sealed import Count, Hex, decoding, demand, from_json, read_pinned, strict_json
 from dcdask.store.storage import Bytes, Storage
 
 
@@ -101,19 +103,41 @@ def _bytes_to_text(values: Array, offsets: Array, encoding: str) -> tuple[Array,
     if encoding == "utf-8":
         return np.array(texts, object), None
     lists = [json.loads(text) for text in texts]
+    demand(all(isinstance(own, list) and all(isinstance(text, str) for text in own) for own in lists), "lists of text")
     return np.array(list(itertools.chain(*lists)), object), offsets_of(np.array(list(map(len, lists)), np.int64))
+
+
+@dataclass(frozen=True)
+class _Place:
+    array: str
+    index: Count
+    counts: str | None
+    text: Literal["utf-8", "json"] | None = None
+    arrangement: str = ""
+
+
+@dataclass(frozen=True)
+class _Attributes:
+    rows: Count
+    columns: dict[str, _Place]
+    arrays: dict[Annotated[str, Field(pattern="^[A-Za-z0-9_]{1,99}$")], Hex]
+    class_names: list[str] | None
+
+
+@dataclass(frozen=True)
+class _Description:
+    attributes: _Attributes
 
 
 class Group:
     """A written group, pinned by the digest of its zarr.json. Arrays are opened when first read."""
 
     def __init__(self, storage: Storage, folder: str, pinned: str) -> None:
-        attributes = json.loads(read_pinned(storage, f"{folder}/zarr.json", pinned))["attributes"]
-        self.storage, self.folder = storage, folder
-        self.rows: int = attributes["rows"]
-        self.columns: dict[str, dict[str, Any]] = attributes["columns"]
-        self.class_names: list[str] | None = attributes["class_names"]
-        self._pinned: dict[str, str] = attributes["arrays"]
+        self.storage, self.folder, self._key = storage, folder, f"{folder}/zarr.json"
+        with decoding(storage, self._key):
+            attributes = from_json(_Description, read_pinned(storage, self._key, pinned)).attributes
+        self.rows, self.columns, self.class_names = attributes.rows, attributes.columns, attributes.class_names
+        self._pinned = attributes.arrays
         self._arrays: dict[str, shards.ShardedArray] = {}
 
     def _array(self, name: str) -> shards.ShardedArray:
@@ -126,13 +150,29 @@ class Group:
         array = self._array(counts)
         chunk, skip = divmod(start, array.chunk[1])
         offsets = offsets_of(array.read(start - skip, stop, [0])[0])[skip:]
-        return array.attributes["chunk_starts"][chunk] + int(offsets[0]), offsets - offsets[0]
+        demand(len(array.shape) == 2 and (offsets[1:] >= offsets[:-1]).all(), "counts of 0 or more")
+        return array.chunk_starts[chunk] + int(offsets[0]), offsets - offsets[0]
 
-    def read(self, start: int, stop: int, names: Iterable[str]) -> Columns:
+    def check(self) -> None:
+        """Read every byte of the group."""
+        for name in self._pinned:
+            self._array(name).check()
+
+    def read(self, start: int, stop: int, names: Iterable[str], hollow: Collection[str] = ()) -> Columns:
+        """Lists of numbers named in `hollow` come with their offsets, and with values of no width."""
+        places, columns = {name: self.columns[name] for name in names}, {}
+        with decoding(self.storage, self._key):
+            for name in hollow:
+                if (place := places.get(name)) and place.counts and not place.text:
+                    _, offsets = self._elements(place.counts, start, stop)
+                    columns[name] = Column(np.empty((offsets[-1], 0)), offsets, places.pop(name).arrangement)
+            return columns | self._read(start, stop, places)
+
+    def _read(self, start: int, stop: int, places: dict[str, _Place]) -> Columns:
+        demand(stop <= self.rows, f"{stop} rows")
         tables: dict[tuple[str, str | None], dict[int, str]] = defaultdict(dict)
-        for name in names:
-            place = self.columns[name]
-            tables[place["array"], place["counts"]][place["index"]] = name
+        for name, place in places.items():
+            demand(tables[place.array, place.counts].setdefault(place.index, name) == name, "a place for each column")
         lists = {counts: self._elements(counts, start, stop) for counts in {key[1] for key in tables} if counts}
         columns = {}
         for (array, counts), members in tables.items():
@@ -140,8 +180,8 @@ class Group:
             indices = sorted(members)
             table = self._array(array).read(first, stop if offsets is None else first + int(offsets[-1]), indices)
             for index, values in zip(indices, table, strict=True):
-                place = self.columns[members[index]]
-                text = offsets is not None and "text" in place
-                content = _bytes_to_text(values, offsets, place["text"]) if text else (values, offsets)  # type: ignore[arg-type]
-                columns[members[index]] = Column(*content, place.get("arrangement", ""))
+                place, content = places[members[index]], (values, offsets)
+                if place.text and offsets is not None:
+                    content = _bytes_to_text(values, offsets, place.text)
+                columns[members[index]] = Column(*content, place.arrangement)
         return columns

@@ -4,32 +4,90 @@ Each announces itself, then looks for the other kind. So at least one of two see
 """
 
 import contextlib
+import os
+import socket
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
-from dcdask.errors import DamagedStoreError, RunError, StoreError
+from pydantic import Field
+
+from dcdask.errors import DamagedStoreError, DcdaskError, RunError, StoreError, warn
+from dcdask.hashing import fingerprint
 from dcdask.store.sealed import read_sealed, seal
 from dcdask.store.storage import Storage
 
-LIFETIME = 300.0  # seconds; long enough for the clocks of two machines to disagree a little
+LIFETIME = 300.0  # seconds
 _RENEWAL = 2.0
 Kind = Literal["write", "gc"]
 
 
+@dataclass(frozen=True)
+class _Content:
+    kind: Kind
+    started: float
+    renewed: float
+    state: dict[str, Any]
+    host: str = ""
+    machine: str = ""
+    pid: Annotated[int, Field(gt=0, lt=2**31)] = 1
+    error: str | None = None
+
+
 def leases(storage: Storage) -> dict[str, dict[str, Any]]:
-    """Every lease by its key: `kind`, `started`, `renewed` and the holder's `state`."""
+    """Every lease by its key: `kind`, `started`, `renewed`, the holder's `host`, `pid` and `state`, and any `error`."""
     found = {}
     for key in (f"leases/{name}" for name in storage.names("leases") if name.endswith(".json")):
         with contextlib.suppress(FileNotFoundError, DamagedStoreError):
-            found[key] = read_sealed(storage, key)
+            content = vars(read_sealed(storage, key, _Content))
+            found[key] = {name: value for name, value in content.items() if value is not None}
     return found
 
 
 def is_live(lease: dict[str, Any]) -> bool:
-    return bool(time.time() - lease["renewed"] < LIFETIME)
+    return bool(abs(time.time() - lease["renewed"]) < LIFETIME) and not _has_ended(lease)
+
+
+def _machine() -> str:
+    """Equal for processes that see the same process ids. Empty where the system does not tell."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+        return fingerprint(socket.gethostname(), boot, os.readlink("/proc/self/ns/pid"))
+    except OSError:
+        return ""
+
+
+def _has_ended(lease: dict[str, Any]) -> bool:
+    """Known at once for a process of this machine, so that a kill holds nothing up."""
+    if "error" in lease:
+        return True
+    if lease["machine"] and lease["machine"] == _machine():
+        try:
+            os.kill(lease["pid"], 0)
+        except OSError as error:
+            return isinstance(error, ProcessLookupError)
+    return False
+
+
+def holders(storage: Storage, kind: Kind) -> dict[str, dict[str, Any]]:
+    """The leases of a kind that are still held. One that looks old is watched first: its clock may be wrong."""
+    found = {key: lease for key, lease in leases(storage).items() if lease["kind"] == kind and not _has_ended(lease)}
+    if all(map(is_live, found.values())):
+        return found
+    time.sleep(3 * _RENEWAL)
+    return {
+        key: lease
+        for key, lease in leases(storage).items()
+        if lease["kind"] == kind and (is_live(lease) or (lease != found.get(key, lease) and not _has_ended(lease)))
+    }
+
+
+def holder(lease: dict[str, Any]) -> str:
+    return f"process {lease['pid']} on {lease['host']!r}"
 
 
 class Lease:
@@ -39,10 +97,10 @@ class Lease:
         self._started = self._renewed = time.time()
         self._lapsed = False
 
-    def renew(self) -> None:
-        now = time.time()
-        content = {"kind": self._kind, "started": self._started, "renewed": now, "state": self._state()}
-        self._storage.replace(self.key, seal(content))
+    def renew(self, error: str | None = None) -> None:
+        now, process = time.time(), (socket.gethostname(), _machine(), os.getpid())
+        content = _Content(self._kind, self._started, now, self._state(), *process, error)
+        self._storage.replace(self.key, seal(vars(content)))
         self._lapsed |= time.time() - self._renewed >= LIFETIME
         self._renewed = now
 
@@ -68,12 +126,29 @@ def hold(storage: Storage, kind: Kind, state: Callable[[], dict[str, Any]] = dic
     lease.renew()
     renewer = threading.Thread(target=keep_renewing, name="dcdask-lease", daemon=True)
     renewer.start()
+    failure = None
     try:
-        while kind == "write" and any(each["kind"] == "gc" and is_live(each) for each in leases(storage).values()):
-            time.sleep(0.2)
+        if kind == "write":
+            _wait_for_gc(storage)
         yield lease
+    except BaseException as error:
+        failure = str(error) if isinstance(error, DcdaskError) else type(error).__name__
+        raise
     finally:
         done.set()
         renewer.join()
         with contextlib.suppress(StoreError):
-            storage.delete(lease.key)
+            is_conversion = "phase" in state()  # the last one's lease stays, to tell `dcdask status` why it failed
+            lease.renew(failure) if failure and is_conversion else storage.delete(lease.key)
+            for key, each in leases(storage).items() if is_conversion else ():
+                if key != lease.key and not is_live(each):
+                    storage.delete(key)
+
+
+def _wait_for_gc(storage: Storage) -> None:
+    rounds = 0
+    while at_work := holders(storage, "gc"):
+        time.sleep(0.2)
+        if (rounds := rounds + 1) == 25:
+            who = holder(next(iter(at_work.values())))
+            warn(f"Waiting for `dcdask gc` ({who}) on {storage.url}. If it was killed, that takes {LIFETIME:.0f} s.")

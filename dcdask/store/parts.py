@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -11,26 +11,34 @@ from dcdask.columns import Array, Columns
 from dcdask.errors import DamagedStoreError, StoreError
 from dcdask.hashing import digest
 from dcdask.store import groups
-from dcdask.store.sealed import pack_arrays, read_pinned, read_sealed, seal, unpack_arrays
-from dcdask.store.storage import Storage
+from dcdask.store.sealed import Count, Hex, damaged, pack_arrays, read_arrays, read_sealed, seal
+from dcdask.store.storage import Bytes, Storage
 
 
 @dataclass(frozen=True, slots=True)
 class Part:
     """One finished attempt, with the digests that pin its group and its side file."""
 
-    fingerprint: str
-    attempt: str
-    group_digest: str
-    side_digest: str
-    nbytes: int  # of the group's files
+    fingerprint: Hex
+    attempt: Hex
+    group_digest: Hex
+    side_digest: Hex
+    nbytes: Count  # of the group's files
 
     @property
     def folder(self) -> str:
         return f"parts/{self.fingerprint}/{self.attempt}"
 
+    @property
+    def side_key(self) -> str:
+        return f"{self.folder}.npz"
+
+    @property
+    def record_key(self) -> str:
+        return record_key(self.fingerprint)
+
     def side(self, storage: Storage) -> dict[str, Array]:
-        return unpack_arrays(read_pinned(storage, f"{self.folder}.npz", self.side_digest))
+        return read_arrays(storage, self.side_key, self.side_digest)
 
     def open(self, storage: Storage) -> groups.Group:
         return groups.Group(storage, self.folder, self.group_digest)
@@ -38,8 +46,8 @@ class Part:
     def is_present(self, storage: Storage) -> bool:
         """Whether its files are there at their full size. Only reading them shows a changed byte."""
         sizes = storage.sizes(f"parts/{self.fingerprint}")
-        own = sum(size for key, size in sizes.items() if key.startswith(self.folder + "/"))
-        return own == self.nbytes and f"{self.folder}.npz" in sizes
+        own = sum(size for key, size in sizes.items() if key.startswith(self.folder + "/") and "/." not in key)
+        return own == self.nbytes and self.side_key in sizes
 
 
 @functools.lru_cache(maxsize=512)
@@ -56,23 +64,24 @@ class Record:
     facts: dict[str, Any]
 
 
-def _record_key(fingerprint: str) -> str:
+def record_key(fingerprint: str) -> str:
     return f"parts/{fingerprint}/done.json"
+
+
+def read_record(storage: Storage, fingerprint: str) -> Record:
+    record = read_sealed(storage, record_key(fingerprint), Record)
+    if record.part.fingerprint != fingerprint:
+        raise damaged(storage, record_key(fingerprint), "is the record of another part")
+    return record
 
 
 def find_record(storage: Storage, fingerprint: str) -> Record | None:
     """The record of a finished part whose files are all there."""
     try:
-        data = read_sealed(storage, _record_key(fingerprint))
+        record = read_record(storage, fingerprint)
     except (FileNotFoundError, DamagedStoreError):
         return None
-    record = Record(Part(**data["part"]), data["facts"])
-    return record if record.part.fingerprint == fingerprint and record.part.is_present(storage) else None
-
-
-def forget_record(storage: Storage, fingerprint: str) -> None:
-    """Have the part built again by the next run. Versions keep the attempt that they pin."""
-    storage.delete(_record_key(fingerprint))
+    return record if record.part.is_present(storage) else None
 
 
 def write_part(
@@ -89,20 +98,23 @@ def write_part(
     side_file = pack_arrays(side)
     nbytes = sum(len(piece) for pieces in files.values() for piece in pieces)
     part = Part(fingerprint, uuid.uuid4().hex[:12], digest(bytes(files["zarr.json"][0])), digest(side_file), nbytes)
+    keyed = {f"{part.folder}/{key}": data for key, data in files.items()} | {part.side_key: [side_file]}
+    return add_attempt(storage, Record(part, facts), keyed)
+
+
+def add_attempt(storage: Storage, record: Record, files: Mapping[str, Sequence[Bytes]]) -> Record:
+    """Write an attempt's files, then its record. Returns the record that counts."""
+    part, sealed = record.part, seal(asdict(record))
     try:
-        storage.write(
-            {f"{part.folder}/{key}": data for key, data in files.items()} | {f"{part.folder}.npz": [side_file]}
-        )
+        storage.write(files)
     except StoreError:
         _discard(storage, part)
         raise
-    record = Record(part, facts)
-    sealed = seal(asdict(record))
-    if storage.create(_record_key(fingerprint), sealed):
+    if storage.create(part.record_key, sealed):
         return record
-    winner = find_record(storage, fingerprint)
+    winner = find_record(storage, part.fingerprint)
     if winner is None:  # the record there is damaged, or its attempt is
-        storage.replace(_record_key(fingerprint), sealed)
+        storage.replace(part.record_key, sealed)
     elif winner.part != part:
         _discard(storage, part)
     return winner or record
@@ -111,4 +123,4 @@ def write_part(
 def _discard(storage: Storage, part: Part) -> None:
     with contextlib.suppress(StoreError):
         storage.delete(part.folder)
-        storage.delete(f"{part.folder}.npz")
+        storage.delete(part.side_key)

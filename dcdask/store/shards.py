@@ -4,9 +4,14 @@ An array holds columns of one type side by side, as (columns, values, *shape), a
 its values. A lone column has no first axis, which changes no byte of a chunk.
 """
 
+import itertools
 import json
 import math
+import operator
+import re
+import struct
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,11 +19,14 @@ from google_crc32c import value as crc32c
 from numcodecs import blosc
 
 from dcdask.columns import Array
-from dcdask.store.sealed import damaged, read_pinned, strict_json
+from dcdask.store.sealed import Count, damaged, decoding, demand, from_json, read_pinned, strict_json
 from dcdask.store.storage import Bytes, Storage
 
 CHUNK_BYTES = 172_032
 _LEVEL = 1
+_DTYPES = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)")
+_MOST_COMPRESSION = 256  # LZ4 cannot do better, so a file that claims more would only exhaust memory
+_HEADER = 16  # Blosc's
 blosc.use_threads = False  # as zarr-python sets it: Blosc's own threads reorder bytes and do not survive a fork
 
 
@@ -46,7 +54,7 @@ def pack(
         sums.append(crc32c(packed))
         pieces += [packed, sums[-1].to_bytes(4, "little")]
     sizes = np.array([len(packed) + 4 for packed in pieces[::2]], "<u8")
-    index = np.stack([np.cumsum(sizes) - sizes, sizes], axis=1).tobytes()
+    index = _index(sizes)
     attributes = {**attributes, "chunk_crc32c": sums, "index_offset": int(sizes.sum())}
     skip = 1 if len(columns) == 1 else 0
     shape, chunks = (len(columns), *first.shape), tuple(max(size, 1) for size in chunk.shape)
@@ -56,6 +64,10 @@ def pack(
     if sums:
         files[_shard_key(len(shape) - skip)] = [*pieces, index, crc32c(index).to_bytes(4, "little")]
     return files
+
+
+def _index(sizes: Array) -> bytes:
+    return np.stack([np.cumsum(sizes) - sizes, sizes], axis=1).astype("<u8").tobytes()
 
 
 def _shard_key(axes: int) -> str:
@@ -86,20 +98,42 @@ def _describe(
     return strict_json(json.loads(files["zarr.json"].to_bytes()) | {"attributes": attributes})
 
 
+@dataclass(frozen=True)
+class _Attributes:
+    columns: list[str]
+    chunk_crc32c: list[Count]
+    index_offset: Count
+    chunk_starts: list[Count] | None = None
+
+
+@dataclass(frozen=True)
+class _Description:
+    data_type: str
+    shape: list[Count]
+    codecs: list[dict[str, Any]]
+    attributes: _Attributes
+
+
 class ShardedArray:
     """Reads ranges of an array, and checks every byte that it uses against the pinned description."""
 
     def __init__(self, storage: Storage, folder: str, pinned: str) -> None:
-        description = json.loads(read_pinned(storage, f"{folder}/zarr.json", pinned))
         self.storage = storage
-        self.attributes = description["attributes"]
-        self.dtype = np.dtype(description["data_type"]).newbyteorder("<")
-        lone = [1] if len(self.attributes["columns"]) == 1 else []
-        self.shape = (*lone, *description["shape"])
-        self.chunk = (*lone, *description["codecs"][0]["configuration"]["chunk_shape"])
-        self.key = f"{folder}/{_shard_key(len(description['shape']))}"
-        self._sums = self.attributes.pop("chunk_crc32c")
-        self._starts = self._read_index() if self._sums else [0]
+        with decoding(storage, key := f"{folder}/zarr.json"):
+            description = from_json(_Description, read_pinned(storage, key, pinned))
+            attributes = description.attributes
+            demand(_DTYPES.fullmatch(description.data_type), "numbers")
+            self.dtype = np.dtype(description.data_type).newbyteorder("<")
+            lone = [1] if len(attributes.columns) == 1 else []
+            self.shape = (*lone, *description.shape)
+            length = operator.index(description.codecs[0]["configuration"]["chunk_shape"][1 - len(lone)])
+            self.chunk = (self.shape[0], length, *self.shape[2:])
+            chunks = -(-self.shape[1] // length) if all(self.shape) else 0
+            demand(length > 0 and chunks == len(attributes.chunk_crc32c), "a checksum for each chunk")
+        self.key = f"{folder}/{_shard_key(len(description.shape))}"
+        self.chunk_starts = attributes.chunk_starts or []
+        self._sums = attributes.chunk_crc32c
+        self._starts = self._read_index(attributes.index_offset) if self._sums else [0]
 
     def _bytes(self, start: int, size: int) -> memoryview:
         try:
@@ -107,15 +141,27 @@ class ShardedArray:
         except FileNotFoundError:
             raise damaged(self.storage, self.key, "is missing") from None
 
-    def _read_index(self) -> list[int]:
-        end, size = self.attributes["index_offset"], 16 * len(self._sums)
+    def _read_index(self, end: int) -> list[int]:
+        size = 16 * len(self._sums)
         data = bytes(self._bytes(end, size + 5))  # one byte too many shows a file that has grown
         if len(data) != size + 4 or crc32c(data[:-4]) != int.from_bytes(data[-4:], "little"):
             raise damaged(self.storage, self.key, "is cut short, or its index does not match its checksum")
-        return [*np.frombuffer(data[:-4], "<u8")[::2].tolist(), end]
+        sizes = np.frombuffer(data[:-4], "<u8")[1::2]
+        least = max(_HEADER + 4, math.prod(self.chunk) * self.dtype.itemsize // _MOST_COMPRESSION)
+        starts = [0, *itertools.accumulate(sizes.tolist())]
+        if int(sizes.min()) < least or starts[-1] != end or _index(sizes) != data[:-4]:
+            raise damaged(self.storage, self.key, "has an index that does not fit its chunks")
+        return starts
+
+    def check(self) -> None:
+        """Decode every chunk, and keep nothing."""
+        for number in range(0, len(self._sums), 32):
+            self.read(number * self.chunk[1], min((number + 32) * self.chunk[1], self.shape[1]), [0])
 
     def read(self, start: int, stop: int, columns: Sequence[int]) -> Array:
         """Values `start` to `stop` of these columns, given in rising order."""
+        if not 0 <= start <= stop <= self.shape[1]:
+            raise damaged(self.storage, self.key, f"has {self.shape[1]} values, and not those from {start} to {stop}")
         out = np.empty((len(columns), stop - start, *self.shape[2:]), self.dtype)
         if not out.size:
             return out
@@ -127,11 +173,14 @@ class ShardedArray:
         for number in range(first, last + 1):
             stored = data[starts[number] - starts[first] : starts[number + 1] - starts[first]]
             packed, expected = stored[:-4], self._sums[number]
-            if crc32c(packed) != expected or int.from_bytes(stored[-4:], "little") != expected:
+            if len(packed) < _HEADER or not crc32c(packed) == expected == int.from_bytes(stored[-4:], "little"):
                 raise damaged(self.storage, self.key, f"has a damaged chunk (number {number})")
-            if int.from_bytes(packed[4:8], "little") != chunk.nbytes:
+            if struct.unpack_from("<4xI4xI", packed) != (chunk.nbytes, len(packed)):  # Blosc would trust these
                 raise damaged(self.storage, self.key, "has a chunk whose size is not the described one")
-            blosc.decompress(packed, chunk)
+            try:
+                blosc.decompress(packed, chunk)
+            except RuntimeError:
+                raise damaged(self.storage, self.key, f"has a chunk that Blosc refuses (number {number})") from None
             low, high = max(start, number * length), min(stop, (number + 1) * length)
             out[:, low - start : high - start] = chunk[wanted, low - number * length : high - number * length]
         return out

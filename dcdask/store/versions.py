@@ -1,5 +1,6 @@
 """A store's numbered manifests and their tags."""
 
+import contextlib
 import datetime
 import functools
 import importlib.metadata
@@ -9,16 +10,31 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from dcdask.columns import Array
 from dcdask.errors import DamagedStoreError, StoreError, UsageError, listing, suggest
 from dcdask.hashing import digest
 from dcdask.store.parts import Part
-from dcdask.store.sealed import pack_arrays, read_pinned, read_sealed, seal, strict_json, unpack_arrays
+from dcdask.store.sealed import (
+    Count,
+    Hex,
+    damaged,
+    decoding,
+    demand,
+    pack_arrays,
+    read_arrays,
+    read_sealed,
+    seal,
+    strict_json,
+)
 from dcdask.store.storage import Storage, storage_at
 
 FORMAT = 1
 TAG = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,99}")
-_ROOT = strict_json({"zarr_format": 3, "node_type": "group", "attributes": {"dcdask_format": FORMAT}})
+ROOT = strict_json({"zarr_format": 3, "node_type": "group", "attributes": {"dcdask_format": FORMAT}})
+BLOCK_ROWS_LIMIT = 2**20
+_NUMBERED = re.compile(r"([0-9]{6}|[1-9][0-9]{6,11})\.(json|json\.copy|gone)")
 _LIBRARIES = ("dcdask", "numpy", "awkward", "uproot", "pyarrow", "zarr", "numcodecs", "numba", "dask")
 
 
@@ -29,9 +45,9 @@ class SourceFile:
     path: str
     identity: str
     stamp: list[Any]  # size and times: a change is a reason to look at the file again
-    entries: int
+    entries: Count
     survey: dict[str, Any]  # how it was cut into parts, kept so that a rerun need not open it
-    ledger: list[int] = field(default_factory=list)
+    ledger: list[Count] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
     sample: str | None = None
     weight_scale: float = 1.0
@@ -47,16 +63,17 @@ class Manifest:
     files: list[SourceFile]
     ledger: list[str]
     stats: dict[str, Any]
-    rows: dict[str, int]
-    class_rows: dict[str, list[int]]  # by split; unlabelled rows last
+    rows: dict[str, Count]
+    class_rows: dict[str, list[Count]]  # by split; unlabelled rows last
     row_key: list[str]
     recipe: dict[str, Any] = field(default_factory=dict)  # digests of all that parts depend on
     options: dict[str, Any] = field(default_factory=dict)
     skipped: list[dict[str, str]] = field(default_factory=list)
     signature: str = ""  # equal for runs that would publish the same
     command: str = ""
+    written_off: list[str] = field(default_factory=list)  # folders of earlier versions' parts that are lost for good
     version: int = 0
-    blocks_digest: str = ""
+    blocks_digest: Hex = ""
     time: str = ""
     libraries: dict[str, str] = field(default_factory=dict)
 
@@ -67,6 +84,34 @@ class Manifest:
     @property
     def parts(self) -> list[Part]:
         return [part for file in self.files for part in file.parts]
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"files": [vars(file) | {"parts": list(map(asdict, file.parts))} for file in self.files]}
+
+    def check(self) -> None:
+        """For use under `decoding`."""
+        demand(list(self.class_rows) == list(self.rows), "the classes' rows for each split")
+        demand(all(len(own) == len(self.classes) + 1 for own in self.class_rows.values()), "rows for each class")
+        demand(all(len(file.ledger) in (0, len(self.ledger)) for file in self.files), "a count for each ledger line")
+        demand(all({"file", "error"} <= each.keys() for each in self.skipped), "file and error for each skipped one")
+
+    def check_blocks(self, table: Mapping[str, Array]) -> None:
+        """For use under `decoding`. The loader sizes its buffers by this table."""
+        slab, start, stop, rows = (table[name] for name in ("slab", "start", "stop", "total"))
+        for name in {*table, "nbytes", "dominant", "shares"}:
+            values, is_shares = table[name], name.endswith("shares")
+            demand((len(values), values.ndim, values.dtype.kind) == (len(slab), 1 + is_shares, "if"[is_shares]), name)
+            demand(np.all(values >= -name.endswith("dominant")) and np.all(np.isfinite(values)), f"positive {name}")
+        demand(np.all((stop - start == rows) & (rows > 0) & (rows <= BLOCK_ROWS_LIMIT)), "rows from start to stop")
+        demand(np.all(slab < len(self.parts) * len(self.rows)), "blocks of this version's parts")
+        by_split = np.bincount(slab % max(len(self.rows), 1), rows, len(self.rows))
+        demand(by_split.tolist() == list(self.rows.values()), "the manifest's number of rows")
+
+
+@dataclass(frozen=True)
+class Tag:
+    name: str
+    version: Count
 
 
 @dataclass(frozen=True)
@@ -90,20 +135,27 @@ class Store:
 
     def exists(self) -> bool:
         """Whether there is a store here. One of a newer format is refused."""
-        try:
-            root = self.storage.read("zarr.json")
-        except FileNotFoundError:
-            return False
-        if root == _ROOT:
+        if (root := self._root()) == ROOT:
             return True
-        found = re.search(rb'"dcdask_format": *(\d+)', root)
+        found = re.search(rb'"dcdask_format": *(\d{1,9})', root or b"")
         if found and int(found[1]) > FORMAT:
             raise StoreError(
                 f"{self} has format {int(found[1])}, and this dcdask reads format {FORMAT}. Upgrade dcdask."
             )
-        if found or self._numbers():
-            raise DamagedStoreError(f"{self}/zarr.json is damaged. Restore it; it must hold exactly: {_ROOT.decode()}")
-        return False
+        if not (found or (not os.path.isfile(self.storage.url) and self._numbers())):
+            return False
+        if self._root() == ROOT:  # another run made the store just now
+            return True
+        raise self.to_repair(damaged(self.storage, "zarr.json", "is missing" if root is None else "is damaged"))
+
+    def _root(self) -> bytes | None:
+        try:
+            return self.storage.read("zarr.json")
+        except FileNotFoundError:
+            return None
+
+    def to_repair(self, error: DamagedStoreError) -> DamagedStoreError:
+        return DamagedStoreError(f"{error} Run `dcdask validate --repair {self}`.")
 
     def require(self) -> None:
         if not self.exists():
@@ -122,23 +174,40 @@ class Store:
     def create(self) -> None:
         self.check_usable()
         if not self.exists():
-            self.storage.create("zarr.json", _ROOT)
+            self.storage.create("zarr.json", ROOT)
 
-    def _numbers(self, kinds: str = "json|gone") -> list[int]:
-        found = (re.fullmatch(rf"(\d+)\.(?:{kinds})", name) for name in self.storage.names("versions"))
-        return sorted({int(match[1]) for match in found if match})
+    def _numbers(self) -> dict[int, bool]:
+        """Each number that was ever published, in order, and whether that version is still kept."""
+        found = [match for name in self.storage.names("versions") if (match := _NUMBERED.fullmatch(name))]
+        gone = {int(match[1]) for match in found if match[2] == "gone"}
+        return {number: number not in gone for number in sorted(int(match[1]) for match in found)}
 
     def versions(self) -> list[int]:
-        """The versions that can be opened. One that `gc` removed leaves NNNNNN.gone, which keeps its number taken."""
-        return self._numbers("json")
+        """The kept versions. One whose manifest is lost still counts, through its copy, and is an error to open."""
+        return [number for number, kept in self._numbers().items() if kept]
 
     def latest(self) -> Manifest | None:
         versions = self.versions() if self.exists() else []
         return self.manifest(versions[-1]) if versions else None
 
+    def tag_names(self) -> list[str]:
+        names = (name.removesuffix(".json") for name in self.storage.names("tags") if name.endswith(".json"))
+        return [name for name in names if TAG.fullmatch(name)]
+
+    def tagged(self, name: str) -> int:
+        """The version that an existing tag names."""
+        try:
+            tag = read_sealed(self.storage, tag_key(name), Tag)
+            if tag.name != name:
+                raise damaged(self.storage, tag_key(name), f"holds the tag {tag.name!r}")
+        except DamagedStoreError as error:
+            raise DamagedStoreError(f"{error} Set it again with `dcdask tag {self}@VERSION {name} --force`.") from None
+        except FileNotFoundError:
+            raise UsageError(f"{self} has no tag '{name}'. Set it with `dcdask tag`.") from None
+        return tag.version
+
     def tags(self) -> dict[str, int]:
-        names = [name.removesuffix(".json") for name in self.storage.names("tags") if TAG.fullmatch(name)]
-        return {name: read_sealed(self.storage, f"tags/{name}.json")["version"] for name in names}
+        return {name: self.tagged(name) for name in self.tag_names()}
 
     def resolve(self, version: int | str | None) -> int:
         """The number of a version given by number or tag; by default the latest."""
@@ -149,44 +218,76 @@ class Store:
         if version is None:
             return versions[-1]
         if not str(version).isdecimal():
-            if version not in (tags := self.tags()):
-                raise UsageError(f"{self} has no tag '{version}'. {suggest(str(version), tags)}")
-            version = tags[str(version)]
+            if version not in (names := self.tag_names()):
+                raise UsageError(f"{self} has no tag '{version}'. {suggest(str(version), names)}")
+            version = self.tagged(str(version))
         if int(version) not in versions:
             raise UsageError(f"{self} has no version {version}. Choose from: {listing(reversed(versions))}.")
         return int(version)
 
     def manifest(self, version: int) -> Manifest:
-        key = f"versions/{version:06d}.json"
         try:
-            data = read_sealed(self.storage, key)
-            if data["version"] != version:
-                raise DamagedStoreError(f"{self}/{key} holds version {data['version']}.")
+            return self.manifest_at(manifest_key(version), version)
         except DamagedStoreError as error:
-            advice = "Restore it from a copy, open another version with STORE@N, or delete it and convert again."
-            raise DamagedStoreError(f"{error} {advice}") from None
-        files = [SourceFile(**file | {"parts": [Part(**part) for part in file["parts"]]}) for file in data["files"]]
-        return Manifest(**data | {"files": files})
+            raise self.to_repair(error) from None
+
+    def manifest_at(self, key: str, version: int) -> Manifest:
+        try:
+            manifest = read_sealed(self.storage, key, Manifest)
+        except FileNotFoundError:
+            raise damaged(self.storage, key, "is missing") from None
+        if manifest.version != version:
+            raise damaged(self.storage, key, f"holds version {manifest.version}")
+        with decoding(self.storage, key):
+            manifest.check()
+        return manifest
 
     def blocks(self, manifest: Manifest) -> dict[str, Array]:
         try:
-            return unpack_arrays(read_pinned(self.storage, manifest.blocks_key, manifest.blocks_digest))
+            return self.blocks_at(manifest.blocks_key, manifest)
         except DamagedStoreError as error:
-            raise DamagedStoreError(f"{error} Run `dcdask validate --repair {self}`.") from None
+            raise self.to_repair(error) from None
+
+    def blocks_at(self, key: str, manifest: Manifest) -> dict[str, Array]:
+        table = read_arrays(self.storage, key, manifest.blocks_digest)
+        with decoding(self.storage, key):
+            manifest.check_blocks(table)
+        return table
 
     def publish(self, manifest: Manifest, blocks: Mapping[str, Array], after: int) -> Manifest | None:
         """Add the next version, unless the latest is no longer `after` (0 for none): then return None."""
-        number = max(self._numbers(), default=0) + 1
-        if max(self.versions(), default=0) != after:
+        numbers = self._numbers()
+        if max((number for number, kept in numbers.items() if kept), default=0) != after:
             return None
-        side = pack_arrays(blocks)
+        number, side = max(numbers, default=0) + 1, pack_arrays(blocks)
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         manifest = replace(manifest, version=number, blocks_digest=digest(side), time=now, libraries=_libraries())
-        if not self.storage.create(manifest.blocks_key, side) and self.storage.read(manifest.blocks_key) != side:
-            self.storage.replace(manifest.blocks_key, side)
-        data = vars(manifest) | {"files": [vars(f) | {"parts": list(map(asdict, f.parts))} for f in manifest.files]}
-        won = self.storage.create(f"versions/{number:06d}.json", seal(data))
-        return manifest if won else None
+        for key in (manifest.blocks_key, copy_key(manifest.blocks_key)):
+            if not self.storage.create(key, side) and self.storage.read(key) != side:
+                self.storage.replace(key, side)
+        sealed = seal(manifest.to_json())
+        if not self.storage.create(manifest_key(number), sealed):
+            return None
+        with contextlib.suppress(StoreError):  # the version stands without it, and a repair adds it
+            self.storage.create(copy_key(manifest_key(number)), sealed)
+        return manifest
+
+    def retire(self, version: int) -> None:
+        """End a version. The mark keeps its number taken."""
+        self.storage.create(f"versions/{version:06d}.gone", b"")
+
+
+def manifest_key(version: int) -> str:
+    return f"versions/{version:06d}.json"
+
+
+def copy_key(key: str) -> str:
+    """Manifests and block tables cannot be made again from the sources, so each is kept twice."""
+    return f"{key}.copy"
+
+
+def tag_key(name: str) -> str:
+    return f"tags/{name}.json"
 
 
 @functools.cache
