@@ -1,0 +1,1 @@
+"""Pictures of a view: the one-page report, and plots and displays for notebooks."""

@@ -1,0 +1,172 @@
+"""The sections of the report that hold plots."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from markupsafe import Markup
+
+from dcdask.errors import listing
+from dcdask.markup import bar, counted, folded, number, percent, soft, table, tag
+from dcdask.report import drawing
+from dcdask.report.comparison import Change
+from dcdask.report.findings import Finding
+from dcdask.report.histograms import Histogram, shares
+from dcdask.report.images import pictures
+from dcdask.report.survey import Survey
+from dcdask.report.svg import svg
+from dcdask.report.variables import Variable
+from dcdask.report.weighting import weight_curves
+
+MOST_PLOTS, MOST_COMPARED, MOST_PICTURES = 250, 60, 44  # so that the page stays below 10 MB
+
+
+def _figure(title: str, plot: Markup, note: object = "", flags: Iterable[str] = (), **anchor: str) -> Markup:
+    caption = tag("figcaption", tag("b", title), *(tag("mark", flag) for flag in flags), soft(note))
+    return tag("figure", caption, plot, **anchor)
+
+
+def _grid(figures: Iterable[Markup], kind: str = "grid") -> Markup:
+    return tag("div", *figures, class_=kind)
+
+
+class Plots:
+    """Histograms by class. If there are too many, those with a finding and then the first ones are drawn."""
+
+    def __init__(self, survey: Survey, found: Sequence[Finding]) -> None:
+        self.survey = survey
+        self.flags: dict[str, list[str]] = {}
+        for finding in found:
+            self.flags.setdefault(finding.variable or "", []).append(finding.kind)
+        ranked = sorted(survey.variables, key=lambda each: (each.name not in self.flags, each.role == "input"))
+        self.anchors = {each.name: f"plot-{place}" for place, each in enumerate(ranked[:MOST_PLOTS])}
+        self._pictures_left = MOST_PICTURES
+
+    def inputs(self) -> Iterator[Markup]:
+        for key, lines in self.survey.view.stats.inputs.items():
+            own = [each for each in self.survey.with_role("input") if each.key == key]
+            yield tag("h3", key, " ", soft(counted(len(lines), "column")))
+            yield self.histograms(own)
+            yield _grid(self._mean_images(own))
+            names = ["count", "missing", "mean", "std", "min", "max"]
+            cells = [[label, *("" if line[n] is None else line[n] for n in names)] for label, line in lines.items()]
+            yield folded("Statistics of the training rows", table(["column", *names], cells, MOST_PLOTS))
+
+    def histograms(self, variables: Sequence[Variable]) -> Markup:
+        drawn = _grid(self._histogram(each) for each in variables if each.name in self.anchors)
+        others = [each.label for each in variables if each.name not in self.anchors]
+        return drawn + (tag("p", soft(f"Checked but not drawn: {listing(others, 50)}.")) if others else "")
+
+    def _histogram(self, variable: Variable) -> Markup:
+        histogram = self.survey.of(variable)
+
+        def draw(ax: Any) -> None:
+            drawing.by_curve(ax, histogram.edges, shares(histogram.counts, histogram.present), self.survey.curves)
+            drawing.finish(ax, variable.label, f"share of {variable.unit}", as_shares=True)
+            if variable.length:
+                drawing.mark_length(ax, variable.length)
+
+        plot, flags = svg(draw, f"Histogram of {variable.name}"), self.flags.get(variable.name, ())
+        return _figure(variable.label, plot, _extent(histogram), flags, id=self.anchors[variable.name])
+
+    def _mean_images(self, variables: Sequence[Variable]) -> Iterator[Markup]:
+        sums = self.survey.sums
+        for stored in dict.fromkeys(str(each.quantity.source) for each in variables):
+            if stored in sums.images and self._pictures_left > 0:
+                curves = zip(self.survey.curves.names, sums.images[stored], sums.rows, strict=True)
+                means = {f"mean of {name}": total / rows for name, total, rows in curves if rows}
+                for caption, plot in pictures(stored, self.survey.view.fields[stored], means):
+                    self._pictures_left -= 1
+                    yield _figure(caption, plot)
+
+    def lengths(self) -> Iterator[Markup]:
+        lines = [
+            [each.key, each.length or "none", int(self.survey.of(each).high.max()), percent(rows), percent(lost)]
+            for each, rows, lost in self.survey.truncation()
+        ]
+        if lines:
+            yield table(["list", "length", "longest", "rows cut", "elements lost"], lines)
+            yield self.histograms(self.survey.with_role("length"))
+
+
+def _extent(histogram: Histogram) -> str:
+    low, high = histogram.low.min(), histogram.high.max()
+    notes = [f"{number(low)} to {number(high)}"] if low <= high else []
+    parts = {"missing": histogram.missing_share, "off the axis": histogram.beyond_share}
+    return " · ".join([*notes, *(f"{percent(share)} {what}" for what, share in parts.items() if share)])
+
+
+def weights(survey: Survey) -> Iterator[Markup]:
+    weighter, control = survey.view.stats.weighter, survey.sums.control
+    if weighter is None or control is None:
+        return
+    curves, effective = weight_curves(weighter), control.effective_rows
+    whole = f"{effective[-1]:,.0f} of {counted(len(survey.view), 'row')}"
+    share = percent(effective[-1] / len(survey.view))
+    yield tag("p", "The effective sample size, (Σw)² / Σw², is ", tag("b", whole), f" ({share}).")
+    lines = [
+        [name, int(rows), round(size), percent(kept / rows), percent(part), bar(max(part, 0))]
+        for name, (rows, kept, _, _), size, part in zip(
+            curves.names, control.sums.T, effective, shares(control.sums[2]), strict=False
+        )
+        if rows
+    ]
+    yield table(["class", "rows", "effective rows", "kept by resampling", "share of the weight", ""], lines)
+
+    def drawn(title: str, draw: Callable[..., None], **arguments: Any) -> Markup:
+        return _figure(title, svg(functools.partial(draw, **arguments), title))
+
+    for name, both in control.spectra.items():
+        axis = {"name": name, "edges": weighter.bins[name], "curves": curves}
+        pair = zip(["before", "after"], both, strict=True)
+        yield _grid(
+            drawn(f"{name} {when} weighting", drawing.spectrum, sums=sums, when=when, **axis) for when, sums in pair
+        )
+    if len(weighter.bins) == 2:
+        tables = {name: {"keep": weighter.keep[name], "counts": weighter.counts[name]} for name in curves.own}
+        yield _grid(
+            drawn(f"Keep probability of {n}", drawing.keep_map, bins=weighter.bins, **t) for n, t in tables.items()
+        )
+
+
+def comparison(here: Survey, other: Survey, changes: Sequence[Change]) -> Iterator[Markup]:
+    names = here.name, other.name
+    yield tag("p", "The most changed columns come first. The distance is the largest gap between cumulative shares.")
+    ours, theirs = ([each.name for each in survey.variables] for survey in (here, other))
+    for name, own, rest in (here.name, ours, set(theirs)), (other.name, theirs, set(ours)):
+        if alone := [each for each in own if each not in rest]:
+            yield tag("p", f"Only in {name}: {listing(alone, 50)}.")
+    yield _grid(_overlay(change, names) for change in changes[:MOST_COMPARED])
+    lines = [[c.variable.name, c.within or "all", percent(c.distance), _verdict(c)] for c in changes]
+    yield folded("The distance of each column", table(["column", "class", "distance", ""], lines, 1000))
+    yield tag("h3", "Rows")
+    yield _rows_of_both(here.curves.names, {here.name: here.sums.rows, other.name: other.sums.rows})
+
+
+def _verdict(change: Change) -> str:
+    return "more than chance" if change.beyond_chance > 0 else "within chance"
+
+
+def _overlay(change: Change, names: Sequence[str]) -> Markup:
+    variable, slots = change.variable, change.slots
+
+    def draw(ax: Any) -> None:
+        drawing.overlay(ax, change.edges, shares(slots[:, 1:-2], slots[:, :-1].sum(axis=1)), names)
+        drawing.finish(ax, variable.label, f"share of {variable.unit}", as_shares=True)
+
+    note = f"distance {percent(change.distance)}, {_verdict(change)}"
+    if (missing := shares(slots)[:, -1]).any():
+        note += f" · missing {percent(missing[0])} and {percent(missing[1])}"
+    title = f"{variable.name} in {change.within}" if change.within else variable.name
+    return _figure(title, svg(draw, f"Comparison of {title}"), note, ["changed"] * change.is_notable)
+
+
+def _rows_of_both(classes: Sequence[str], rows: Mapping[str, Any]) -> Markup:
+    counts = np.array(list(rows.values()))
+    lines = [
+        [name, own[0], percent(parts[0]), own[1], percent(parts[1])]
+        for name, own, parts in zip(classes, counts.T, shares(counts).T, strict=True)
+        if own.any()
+    ]
+    return table(["class", *(cell for name in rows for cell in (name, "share"))], lines)
