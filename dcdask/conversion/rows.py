@@ -73,7 +73,7 @@ class _Work:
         self._label(rows)
         self._weigh(rows)
         self.ledger += [*rows.ledger, rows.scope.rows]
-        provenance = {name: rows.scope[name] for name in pipeline.row_key if name != "source_id"}
+        provenance = {name: rows.scope[name] for name in self.origin.provenance(pipeline.row_key)}
         return stored_columns(recipe.contents.stored, rows.scope) | rows.truth | provenance
 
     def _label(self, rows: "_Survivors") -> None:
@@ -137,7 +137,9 @@ class _Survivors:
 
 def _splits(recipe: Recipe, origin: RowSource, columns: Columns) -> Array:
     splits, rows = recipe.pipeline.splits, row_count(columns)
-    of_file = recipe.split_of_file(str(origin.constants["source_file"]))
+    if "source_file" in columns and recipe.split_of_file("") is not None:  # the rows of a pack
+        return np.array([recipe.split_of_file(path) for path in columns["source_file"].values], np.int16)
+    of_file = recipe.split_of_file(origin.table.path)
     if splits is None or of_file is not None or len(splits.names) == 1:
         return np.full(rows, of_file or 0, np.int16)
     keys = []

@@ -23,6 +23,7 @@ from dcdask.store import leases
 from dcdask.store.versions import Manifest, SourceFile
 from dcdask.view.stored import version_of
 
+_RANGES_AT_ONCE = 8
 _WORTH_A_CLUSTER = 1_000_000_000  # bytes of parts to merge
 
 
@@ -62,6 +63,8 @@ def run(job: Job, client: Any = None, command: str = "") -> Run:
             if existed:
                 job.probe([task.path for task in stock.unsurveyed()], is_local)
             _Builder(stock, executor, progress).build()
+            while stock.set_aside_bad_members():
+                _Builder(stock, executor, progress).build()
             for item in stock.items:
                 reasons.update({stock.reason(item): item.written} if item.written else {})
             progress.phase = "merging"
@@ -120,9 +123,16 @@ class _Builder:
             survey_all(self.stock, self._each)
             self._each(functools.partial(measure_file, job.recipe), self.stock.tasks())
         else:
-            convert = functools.partial(convert_file, job.recipe, job.store.storage)
+            convert = functools.partial(convert_file, job.recipe, job.store.storage, at_once=self._at_once())
             survey_all(self.stock, self._each, convert)
             self._each(convert, self.stock.tasks())
+
+    def _at_once(self) -> int:
+        """Where there are files enough to keep every worker busy, a task takes a whole file of a few ranges."""
+        files = len(self.stock.unsurveyed())
+        if not files or self.stock.job.options.cluster:  # such a cluster grows with the number of tasks
+            return 1
+        return _RANGES_AT_ONCE if self.executor.width == 1 or files >= 4 * self.executor.width else 1
 
     def _each(self, function: Callable[[Task], Outcome], tasks: list[Task]) -> None:
         progress, items = self.progress, self.stock.items

@@ -17,6 +17,7 @@ from dcdask.hashing import text_word
 from dcdask.pipeline.model import TRAIN
 from dcdask.retry import retried
 from dcdask.sources import access
+from dcdask.sources.listed import BadMembersError, Listed
 from dcdask.sources.rows import RowSource
 from dcdask.sources.table import open_table, reading
 from dcdask.stats import Tallier
@@ -57,19 +58,22 @@ class OpenFile:
         found = self.file.survey
         steps = steps_of(self.origin.table.boundaries(found["used"]), found, *found["ranges"][number])
         try:
+            with reading():
+                self.origin.table.announce(found["used"], *found["ranges"][number])
             return convert_entries(self.recipe, self.origin, steps, found["total"] is None)
         finally:  # what was read, or the error that it gave, means nothing if the file changed meanwhile
             with reading():
-                if access.stamp(self.path) != self.stamp:
+                if self.origin.table.path.stamp() != self.stamp:
                     raise DataError("it changed while it was being read. Run again when it is complete.")
 
 
 @contextlib.contextmanager
 def opened(recipe: Recipe, task: Task) -> Iterator[OpenFile]:
-    constants = recipe.constants(task.path)
+    path = Listed.of(task.path, task.file and task.file.survey)
+    constants = recipe.constants(path)
     with reading():
-        stamp = access.stamp(task.path)
-    with open_table(task.path, recipe.pipeline.source) as table:
+        stamp = path.stamp()
+    with open_table(path, recipe.pipeline.source) as table:
         file = task.file
         with reading():
             identity = file.identity if file and file.stamp == stamp else table.identity()
@@ -77,10 +81,8 @@ def opened(recipe: Recipe, task: Task) -> Iterator[OpenFile]:
             raise DataError("it was replaced after it was first opened. Run again when it no longer changes.")
         origin = RowSource(table, recipe.pipeline.source, constants | {"source_id": text_word(identity)})
         if file is None:
-            sample = str(constants["sample"]) if recipe.pipeline.samples else None
-            file = SourceFile(
-                access.redacted(task.path), identity, stamp, table.entries, survey(recipe, origin), sample=sample
-            )
+            found = survey(recipe, origin)
+            file = SourceFile(path.name, identity, stamp, table.entries, found, sample=recipe.sample_of(path))
         yield OpenFile(recipe, task, origin, stamp, file)
 
 
@@ -93,6 +95,8 @@ def on_file(recipe: Recipe, task: Task, work: Callable[[OpenFile], R]) -> R:
 
     try:
         return retried(attempt)
+    except BadMembersError:  # it names its files
+        raise
     except (DataError, PipelineError) as error:
         raise type(error)(f"{access.redacted(task.path)}: {error}") from None
 
@@ -110,8 +114,11 @@ def survey_file(recipe: Recipe, task: Task) -> Outcome:
     return outcome_of(recipe, task, lambda source: Outcome(task.number, source.file))
 
 
-def convert_file(recipe: Recipe, storage: Storage, task: Task) -> Outcome:
-    """Write the parts of the task's ranges. A file surveyed here is converted at once only if it is one task."""
+def convert_file(recipe: Recipe, storage: Storage, task: Task, at_once: int = 1) -> Outcome:
+    """Write the parts of the task's ranges.
+
+    A file that is surveyed here is also converted, which saves opening it again, if it makes at most `at_once` tasks.
+    """
     records: dict[int, Record] = {}
     written: set[int] = set()
 
@@ -122,7 +129,7 @@ def convert_file(recipe: Recipe, storage: Storage, task: Task) -> Outcome:
         for number in wanted:
             if record := find_record(storage, fingerprints[number]):
                 records[number] = record
-            elif task.file or len(file.survey["starts"]) == 1:
+            elif task.file or len(file.survey["starts"]) <= at_once:
                 records[number] = _write(recipe, storage, fingerprints[number], source.convert(number))
                 written.add(number)
         return Outcome(task.number, file, records, len(written))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from dcdask.columns import Array, offsets_of
+from dcdask.loader.buffers import Buffers
 from dcdask.loader.prepare import Prepared, Preparer
 from dcdask.pipeline.outputs import Output
 
@@ -61,6 +62,7 @@ class Assembler:
     def __init__(self, preparer: Preparer, trim: bool = False) -> None:
         """With `trim`, lists are padded to the batch's longest even where `length` is more."""
         self.preparer, self.trim = preparer, trim
+        self._buffers = Buffers(most_idle=32)
 
     def whole(self, pieces: Sequence[Prepared], most: int | None = None) -> Batch:
         """All rows of the pieces, or the first `most`, as one batch."""
@@ -73,12 +75,12 @@ class Assembler:
             taken = [window.lines[output.key].take(index, axis=0) for window, index in runs]
             lines = taken[0] if len(taken) == 1 else np.concatenate(taken)
             if not output.is_list:
-                values = _chained(output, lines) if _by_address(output) else lines
+                values = self._chained(output, lines) if _by_address(output) else lines
                 batch[output.key] = _laid_out(values, output.layout)
                 continue
             counts = lines[:, 2] if _by_address(output) else np.array(list(map(len, lines)), np.int64)
             if self.preparer.is_ragged(output):
-                batch[output.key], batch[f"{output.key}_offsets"] = _chained(output, lines), offsets_of(counts)
+                batch[output.key], batch[f"{output.key}_offsets"] = self._chained(output, lines), offsets_of(counts)
                 continue
             length = output.length
             if length is None or (self.trim and output.layout != "flat"):
@@ -95,21 +97,31 @@ class Assembler:
         from dcdask import kernels
 
         (rows, length), planar = mask.shape, self.preparer.is_planar(output)
-        out = np.empty((rows, output.item[-1], length) if planar else (rows, length, *output.item), output.dtype)
+        shape = (rows, output.item[-1], length) if planar else (rows, length, *output.item)
+        out = self._buffers.empty(shape, output.dtype)
         if out.size:
             padding = _padding(output, length, planar)
             item = out.itemsize if planar else output.item_bytes
             kernels.gather(lines, item, padding, int(output.wrap), out.view(np.uint8).reshape(rows, *padding.shape))
         return out if planar else _laid_out(out, output.layout)
 
+    def _chained(self, output: Output, lines: Array) -> Array:
+        from dcdask import kernels
 
-@functools.lru_cache(maxsize=32)
+        if not _by_address(output):
+            return np.concatenate([np.empty(0, object), *lines])
+        out = self._buffers.empty((int(lines[:, 2].sum()), *output.item), output.dtype)
+        kernels.chain(lines, output.item_bytes, out.reshape(-1).view(np.uint8))
+        return out
+
+
+@functools.lru_cache(maxsize=1024)
 def _masks(length: int) -> Array:
     """Line n is the mask of a list that is n elements short."""
     return sliding_window_view(np.arange(2 * length) < length, length)
 
 
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(maxsize=1024)
 def _padding(output: Output, length: int, planar: bool) -> Array:
     """The bytes of an empty list, a line for each plane."""
     blank = np.empty((length, *output.item), output.dtype)
@@ -117,16 +129,6 @@ def _padding(output: Output, length: int, planar: bool) -> Array:
     if output.wrap:
         blank[...] = 0
     return np.ascontiguousarray(blank.T if planar else blank.reshape(1, -1)).view(np.uint8)
-
-
-def _chained(output: Output, lines: Array) -> Array:
-    from dcdask import kernels
-
-    if not _by_address(output):
-        return np.concatenate([np.empty(0, object), *lines])
-    out = np.empty((lines[:, 2].sum(), *output.item), output.dtype)
-    kernels.chain(lines, output.item_bytes, out.reshape(-1).view(np.uint8))
-    return out
 
 
 def _padded_text(output: Output, lines: Array, mask: Array) -> Array:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dcdask.columns import Array, Columns, Field, broadcast, exact, row_count
+from dcdask.loader.buffers import Buffers
 from dcdask.pipeline import Pipeline
 from dcdask.pipeline.inputs import InputColumn
 from dcdask.pipeline.outputs import Output, channel_count, outputs
@@ -46,6 +47,7 @@ class Preparer:
     ) -> None:
         self.outputs = outputs(pipeline, fields, [metadata] if isinstance(metadata, str) else metadata)
         self.ragged, self.resample = ragged, resample
+        self._buffers = Buffers()
         self.weighter, self.weighing = stats.weighter, Weighing.of(pipeline)
         self.names = {name for output in self.outputs for name in output.columns}
         self.names |= self.weighing.names if self.weighter else set()
@@ -103,7 +105,7 @@ class Preparer:
         if dtype.kind == "f":  # narrowed afterwards wherever a value could overflow
             safe = dtype == np.float32 and all(member.values.dtype != np.float64 for member in members)
             dtype = np.dtype(np.float32 if safe else np.float64)
-        out = np.empty((width, count) if planar else (count, *output.item), dtype)
+        out = self._buffers.empty((width, count) if planar else (count, *output.item), dtype)
         first = 0
         for name, member, treatment in zip(output.columns, members, self._treatments[output.key], strict=True):
             channels = treatment.settings.shape[1]

@@ -74,12 +74,13 @@ class Contents:
 
 def _stored(spec: Input, column: InputColumn) -> Stored:
     image = (spec.grid, column.reduce, tuple(column.missing)) if spec.grid else ()
-    return Stored(quoted(column.name), spec.where, spec.sort_by, spec.store_dtype, *image)
+    value = f"as_list({quoted(column.name)})" if spec.as_list else quoted(column.name)
+    return Stored(value, spec.where, spec.sort_by, spec.store_dtype, *image)
 
 
 def _is_derived(pipeline: Pipeline, name: str) -> bool:
     spec = pipeline.inputs[name]
-    return bool(spec.where or spec.sort_by or spec.store_dtype or spec.grid)
+    return bool(spec.where or spec.sort_by or spec.store_dtype or spec.grid or spec.as_list)
 
 
 def _canonical(text: str) -> str:

@@ -28,7 +28,7 @@ class RootTable(Table):
         if file.read(4) != b"root":
             raise DataError("it is not a ROOT file. Check the list of files, or set `source.format`.")
         self._size = file.seek(0, os.SEEK_END)
-        self._top = uproot.open(file, array_cache=None)
+        self._top = uproot.open(file, array_cache=None, use_threads=False)
         if self._size < self._top.file.fEND:
             raise DataError(f"it is truncated: {self._size:,} of {self._top.file.fEND:,} bytes. Copy it again.")
         self.tree = self._choose_tree(source.tree)

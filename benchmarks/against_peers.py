@@ -1,0 +1,28 @@
+"""dcdask against weaver-core, djcdata and ROOT. Installs the last two; ROOT needs micromamba."""
+
+import subprocess
+import sys
+
+from contest import Contestant, contest, show_lead
+from harness import CACHE, show
+
+
+def install(name: str, *commands: list[object]) -> None:
+    if not (CACHE / name / "installed").exists():
+        for command in commands:
+            subprocess.run(list(map(str, command)), check=True, stdout=sys.stderr)
+        (CACHE / name / "installed").touch()
+
+
+if __name__ == "__main__":
+    djc, root = CACHE / "djc", CACHE / "root"
+    install("djc", [sys.executable, "-m", "venv", djc], [djc / "bin/pip", "install", "-q", "djcdata==2.1.6", "uproot"])
+    install("root", ["micromamba", "create", "-y", "-p", root, "-c", "conda-forge", "root_base>=6.40", "numpy"])
+    both = ["convert", "load"]
+    ours, weaver = Contestant("dcdask", both), Contestant("weaver", ["load"])
+    djcdata = Contestant("djcdata", both, [djc / "bin/python"])
+    rdf = Contestant("root", both, ["micromamba", "run", "-p", root, "python"])
+    contest(ours, weaver, djcdata, rdf)
+    show_lead("load", ours, weaver, djcdata, rdf, least=10)
+    show_lead("convert", ours, rdf, least=2)
+    show("bytes stored, against djcdata", ours.stored_bytes / djcdata.stored_bytes, "times", most=1)
