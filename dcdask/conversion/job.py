@@ -16,7 +16,9 @@ from dcdask.expressions import Program, quoted
 from dcdask.pipeline import Pipeline, PipelineLike, load_pipeline, shipped
 from dcdask.pipeline.model import TRAIN
 from dcdask.sources import access
-from dcdask.sources.listing import Files, list_files
+from dcdask.sources.listed import BadMembersError, Listed
+from dcdask.sources.listing import Files, arranged, find_files
+from dcdask.sources.paths import samples_of
 from dcdask.sources.rows import AbsentColumnError, RowSource
 from dcdask.sources.table import open_table
 from dcdask.stats import Stats
@@ -44,11 +46,12 @@ class Lender:
 @dataclass(frozen=True)
 class Job:
     recipe: Recipe
-    paths: list[str]
+    paths: Sequence[str]
     store: Store
     options: ConvertOptions
     lender: Lender | None
     classes: Sequence[str]  # those fixed beforehand: declared, or the lender's
+    found: Sequence[Listed] = ()  # the files behind `paths`, before they were chosen among and packed
 
     @classmethod
     def of(
@@ -77,13 +80,18 @@ class Job:
             raise UsageError(
                 "--stats-only computes statistics, so it cannot also take them from a store. Give one of the two."
             )
-        paths = list_files(files, model.source)
-        _check_apart(paths, store)
+        found = find_files(files, model.source)
+        _check_apart(found, store)
+        paths = arranged(found, model.source)
+        if paths[0].members and model.weights and model.weights.per_sample:
+            raise PipelineError("weights.per_sample: it needs files that are not packed. Use `weights.value`.")
         store.check_usable()
         classes = list((model.labels and model.labels.classes) or (lender.classes if lender else []))
         if options.no_truth:
+            if not all(samples_of(model, path.name) for path in found):  # collision data is in no sample
+                model = model.changed(samples=None)
             model = model.without_truth(_absent_metadata(model, paths))
-        return cls(Recipe(model), paths, store, options, lender, classes)
+        return cls(Recipe(model), paths, store, options, lender, classes, found)
 
     def probe(self, paths: Sequence[str], is_local: bool) -> None:
         """Try the pipeline on up to three files. Raise what would spoil the whole run."""
@@ -92,6 +100,8 @@ class Job:
             try:
                 if on_file(self.recipe, Task(0, path), self._try):
                     return
+            except BadMembersError:  # the run names all of them
+                continue
             except DataError as error:
                 errors.append(error)
         whole = len(errors) == len(self.paths)
@@ -136,15 +146,17 @@ def _trained_on(pipeline: PipelineLike | Lender, output: Store) -> Lender | None
     return pipeline
 
 
-def _check_apart(paths: Sequence[str], store: Store) -> None:
+def _check_apart(paths: Sequence[Listed], store: Store) -> None:
     seen, output = set(), Path(store.storage.url).resolve()
     for path in paths:
         if path in seen:
-            raise DataError(f"{access.redacted(path)} is in the list twice, so its rows would be too. List it once.")
+            again = f" (again at {path.place})" if path.place else ""
+            raise DataError(f"{path.name} is in the list twice{again}, so its rows would be too. List it once.")
         seen.add(path)
-    for folder, path in {os.path.dirname(path): path for path in paths if not access.is_url(path)}.items():
+    local = (file for path in paths for file in path.files if not access.is_url(file))
+    for folder, file in {os.path.dirname(file): file for file in local}.items():
         if Path(folder).resolve().is_relative_to(output) or str(store) in seen:
-            raise UsageError(f"The output {store} is, or contains, the input {path}. Choose a folder of its own.")
+            raise UsageError(f"The output {store} is, or contains, the input {file}. Choose a folder of its own.")
 
 
 def _absent_metadata(pipeline: Pipeline, paths: Sequence[str]) -> set[str]:

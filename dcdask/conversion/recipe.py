@@ -9,10 +9,9 @@ from dcdask.expressions import Program, quoted
 from dcdask.hashing import fingerprint
 from dcdask.pipeline import Contents, Pipeline, Stored
 from dcdask.pipeline.model import TRAIN
-from dcdask.pipeline.source import Constant
 from dcdask.pipeline.truth import Labels, Weights
-from dcdask.sources import access
-from dcdask.sources.paths import path_values
+from dcdask.sources.listed import Listed
+from dcdask.sources.paths import PathValues, path_values
 from dcdask.store.versions import FORMAT
 
 UNMATCHED, NEGATIVE = "unmatched", "negative weight"
@@ -47,7 +46,8 @@ class Recipe:
     def digests(self) -> dict[str, str]:
         """All that a part depends on besides its file, by the name under which a change is reported."""
         pipeline, weights, digest = self.pipeline, self.weights, self.program.digest
-        source = pipeline.source.model_dump(mode="json", exclude={"defaults", "path_pattern"}, exclude_defaults=True)
+        by_their_values = {"defaults", "path_pattern", "files"}
+        source = pipeline.source.model_dump(mode="json", exclude=by_their_values, exclude_defaults=True)
         parts: dict[str, Any] = {
             "source": (FORMAT, source),
             "select": list(map(digest, pipeline.select)),
@@ -56,6 +56,7 @@ class Recipe:
                 list(map(digest, (weights.classes or {}).values())),
                 digest(weights.value),
                 weights.negative,
+                weights.unmatched,
                 digest(weights.per_sample and weights.per_sample.sum),
             ],
             "splits": pipeline.splits and pipeline.splits.model_dump(mode="json"),
@@ -71,20 +72,34 @@ class Recipe:
         grid = stored.grid and (stored.grid.pixels, stored.grid.half_width, stored.reduce, stored.missing)
         return list(map(self.program.digest, stored.expressions())), bool(stored.where), stored.dtype, grid
 
-    def constants(self, path: str) -> dict[str, Constant]:
-        return path_values(self.pipeline, access.redacted(path))
+    def constants(self, path: str) -> PathValues:
+        return path_values(self.pipeline, Listed.of(path))
+
+    def sample_of(self, path: str) -> str | None:
+        """The sample of a file. A pack has none, since its members may differ."""
+        sample = self.constants(path)["sample"] if self.pipeline.samples else None
+        return sample if isinstance(sample, str) else None
 
     def split_of_file(self, path: str) -> int | None:
         """Where `splits.values` lists files: the split of this one. A value is a path, or its end."""
-        splits, path = self.pipeline.splits, access.redacted(path)
-        if not (splits and splits.values and splits.by == ["source_file"]):
+        if not self._listed_files:
             return None
-        listed = (name for name, ends in splits.values.items() if any(f"/{path}".endswith(f"/{end}") for end in ends))
-        return splits.names.index(next(listed, TRAIN))
+        words = Listed.of(path).name.split("/")
+        found = (self._listed_files.get("/".join(words[first:])) for first in range(len(words)))
+        return min((number for number in found if number is not None), default=self.pipeline.split_names.index(TRAIN))
+
+    @functools.cached_property
+    def _listed_files(self) -> dict[str, int]:
+        splits = self.pipeline.splits
+        if not (splits and splits.values and splits.by == ["source_file"]):
+            return {}
+        return {str(end): splits.names.index(name) for name, ends in splits.values.items() for end in ends}
 
     def fingerprints(self, path: str, identity: str, survey: Mapping[str, Any]) -> list[str]:
         """One for each of the file's ranges. The path counts only through the values that are used of it."""
-        used = {name: value for name, value in sorted(self.constants(path).items()) if name in self.program.names}
+        path = Listed.of(path, survey)
+        names = self.program.names | ({"source_file"} if path.members else set())  # a pack stores its members' paths
+        used = {name: value for name, value in sorted(self.constants(path).items()) if name in names}
         defaults = [(name, repr(self.pipeline.source.defaults.get(name))) for name in survey["defaulted"]]
         shared = fingerprint(self.digest, identity, used, defaults, self.split_of_file(path))
         return [fingerprint(shared, start, stop) for start, stop in survey["ranges"]]

@@ -12,7 +12,10 @@ from dcdask.conversion.survey import limited
 from dcdask.conversion.tasks import Outcome, Task, tasks_of
 from dcdask.errors import DataError, UsageError, listing
 from dcdask.execution import Threads
+from dcdask.pipeline.source import Source
 from dcdask.sources import access
+from dcdask.sources.listed import BadMembersError, Listed
+from dcdask.sources.listing import Holding, rearranged
 from dcdask.store.versions import Manifest, SourceFile
 
 
@@ -20,7 +23,7 @@ from dcdask.store.versions import Manifest, SourceFile
 class Item:
     """One file of a run. `file` is set once it is surveyed; `kept`, if the latest version's entry stands."""
 
-    path: str
+    path: Listed
     before: SourceFile | None = None
     listed: bool = True
     kept: bool = False
@@ -67,10 +70,29 @@ class Stock:
                 f"{job.store} holds rows, which a version of statistics alone would hide. Choose another output."
             )
         by_path = {file.path: file for file in held}
-        self.items = [Item(path, by_path.pop(access.redacted(path), None)) for path in job.paths]
+        pairs, self._others = self._arranged([Listed.of(file.path, file.survey) for file in held])
+        self.items = [Item(path, by_path.pop(before, None)) for path, before in pairs]
         self.unlisted = list(by_path.values())
         self._places = {file.path: place for place, file in enumerate(held)}
         self._look(self.items)
+
+    def _arranged(self, held: list[Listed]) -> tuple[list[tuple[Listed, str]], dict[str, Listed]]:
+        """The run's sources, each with the name that the store knows it by; and the store's others, by name."""
+        job, source = self.job, self.job.recipe.pipeline.source
+        if not (held and self.latest):
+            return [(Listed.of(path), "") for path in job.paths], {}
+        same_choice = Source.model_validate(self.latest.pipeline.get("source", {})).files == source.files
+        arrangement = rearranged(job.found, source, Holding(held, job.options.append, same_choice))
+        if not (job.options.append or job.options.prune):
+            self._refuse_unlisted(arrangement.dropped)
+        return arrangement.sources, arrangement.others
+
+    def _refuse_unlisted(self, paths: Sequence[str]) -> None:
+        if paths:
+            raise UsageError(
+                f"{self.job.store} holds {len(paths):,} file(s) that the list does not: {listing(paths, 3)}. "
+                "Give --append to keep them, or --prune to drop them."
+            )
 
     def _look(self, items: Sequence[Item]) -> None:
         chunks = (items[start : start + 64] for start in range(0, len(items), 64))
@@ -82,17 +104,18 @@ class Stock:
         """Files that the list leaves out are taken on trust: they may be long gone."""
         options, before = self.job.options, item.before
         with contextlib.suppress(Exception):  # the task that opens the file reports the cause
-            item.waiting = item.listed and options.settle > 0 and access.age(item.path) < options.settle
-            unchanged = before and (item.waiting or not item.listed or access.stamp(item.path) == before.stamp)
-            if before and unchanged and self._stands(before):
-                sample = self.job.recipe.constants(before.path)["sample"] if self.job.recipe.pipeline.samples else None
-                item.kept, item.file = True, replace(before, sample=sample and str(sample))
+            if item.listed and options.settle > 0:
+                item.waiting = any(access.age(file) < options.settle for file in item.path.files)
+            unchanged = before and (item.waiting or not item.listed or item.path.stamp() == before.stamp)
+            if before and unchanged and self._stands(item.path, before):
+                survey = {key: value for key, value in before.survey.items() if key != "listed"} | item.path.kept()
+                item.kept, item.file = True, replace(before, survey=survey, sample=self.job.recipe.sample_of(item.path))
 
-    def _stands(self, file: SourceFile) -> bool:
+    def _stands(self, path: Listed, file: SourceFile) -> bool:
         assert self.latest is not None
         if self.job.options.limit or self.latest.options.get("limit") or self.latest.recipe != self.job.recipe.digests:
             return False
-        wanted = self.job.recipe.fingerprints(file.path, file.identity, file.survey)
+        wanted = self.job.recipe.fingerprints(path, file.identity, file.survey)
         return wanted == [part.fingerprint for part in file.parts] and all(
             part.is_present(self.job.store.storage) for part in file.parts
         )
@@ -114,23 +137,41 @@ class Stock:
         options, gone = self.job.options, {file.identity: file for file in self.unlisted}
         for item in self.items:
             old = gone.get(item.file.identity) if item.file else None
-            if old and not (options.append and _exists(old.path)):
+            if old and not (options.append and _exists(self._others[old.path])):
                 item.before = gone.pop(old.identity)
         self.unlisted = [file for file in self.unlisted if file.identity in gone]
-        if self.unlisted and not (options.append or options.prune):
-            raise UsageError(
-                f"{self.job.store} holds {len(self.unlisted):,} file(s) that the list does not: "
-                f"{listing((file.path for file in self.unlisted), 3)}. Give --append to keep them, or --prune to drop them."
-            )
+        if not (options.append or options.prune):
+            self._refuse_unlisted([file.path for file in self.unlisted])
         if options.append:
-            self._look(others := [Item(file.path, file, listed=False) for file in self.unlisted])
+            self._look(others := [Item(self._others[file.path], file, listed=False) for file in self.unlisted])
+            self.unlisted = []
             self.items = sorted(
                 [*self.items, *others], key=lambda item: self._places[item.before.path] if item.before else math.inf
             )
 
+    def set_aside_bad_members(self) -> bool:
+        """Under --skip-bad, make each pack that failed one of its good members. True if there is more to convert."""
+        failed = [item for item in self.items if isinstance(item.error, BadMembersError)]
+        if not (failed and self.job.options.skip_bad):
+            return False
+        listed, items = {path.name for path in self.job.found}, []
+        for item in self.items:
+            if not isinstance(item.error, BadMembersError):
+                items.append(item)
+                continue
+            causes, members = item.error.causes, item.path.members
+            if good := [member for member in members if member.name not in causes]:
+                items.append(Item(Listed.pack(good), item.before, item.listed))
+            bad = (member for member in members if member.name in causes)
+            items += [Item(each, listed=each.name in listed, error=DataError(causes[each.name])) for each in bad]
+        self.items = items
+        return True
+
     def refuse_duplicates(self) -> None:
+        """Equal members of packs are allowed: a blank image may well occur twice."""
         seen: dict[str, SourceFile] = {}
-        for file in (item.file for item in self.items if item.file and item.file.entries and not item.error):
+        whole = (item for item in self.items if not (item.error or item.path.members))
+        for file in (item.file for item in whole if item.file and item.file.entries):
             if (first := seen.setdefault(file.identity, file)) is not file:
                 raise DataError(
                     f"{first.path} and {file.path} are the same file, so its rows would count twice. Leave one out."
@@ -165,8 +206,8 @@ class Stock:
         return [name for name in now | before if before.get(name) != now.get(name)]
 
 
-def _exists(path: str) -> bool:
+def _exists(path: Listed) -> bool:
     try:
-        return bool(access.stamp(path))
+        return any(map(access.stamp, path.files[:1]))
     except OSError:
         return False

@@ -21,12 +21,12 @@ def survey(recipe: Recipe, origin: RowSource) -> dict[str, Any]:
     """Converts no entry, which finds every mistake that does not depend on values.
 
     A task is a run of ranges: `starts` gives the first range of each. `total` is what another table
-    of the file holds for `weights.per_sample.sum`.
+    of the file holds for `weights.per_sample.sum`. `listed` is what the list of files says about it.
     """
     table, per_sample = origin.table, recipe.weights.per_sample
     total = table.total(per_sample.sum.strip("`")) if per_sample else None
     if not table.entries:
-        return {"used": [], "defaulted": [], "ranges": [], "starts": [], "total": total}
+        return {"used": [], "defaulted": [], "ranges": [], "starts": [], "total": total} | table.path.kept()
     fields = {
         name: Field.of(column)
         for name, column in convert_entries(recipe, origin, [0, 0], total is None).columns.items()
@@ -41,6 +41,7 @@ def survey(recipe: Recipe, origin: RowSource) -> dict[str, Any]:
         "starts": [number for number, edge in enumerate(edges[:-1]) if not number or table.can_seek(edge)],
         "total": total,
         "step": max(entries // _STEPS, 1),
+        **table.path.kept(),
     }
 
 

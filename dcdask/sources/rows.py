@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from dcdask.columns import Array, Column, Rows, broadcast, constant, offsets_of,
 from dcdask.errors import DataError, suggest
 from dcdask.expressions import Program, Scope, lists
 from dcdask.pipeline.source import Constant, Default, IndexTable, Source
+from dcdask.sources.paths import PathValues, column_of
 from dcdask.sources.table import Table, reading
 
 
@@ -20,7 +21,7 @@ class AbsentColumnError(DataError):
 class RowSource:
     """A table as a pipeline sees it. It notes which columns and defaults were used."""
 
-    def __init__(self, table: Table, source: Source, constants: Mapping[str, Constant]) -> None:
+    def __init__(self, table: Table, source: Source, constants: PathValues) -> None:
         self.table, self.source, self.constants = table, source, constants
         self.used: set[str] = set()
         self.defaulted: set[str] = set()
@@ -32,6 +33,10 @@ class RowSource:
                 return self.table.read(name, 0, 0).offsets is not None
         except DataError:
             return False
+
+    def provenance(self, row_key: Sequence[str]) -> list[str]:
+        """What a part must store of where its rows came from. The file is known unless the part mixes files."""
+        return [*row_key, "source_file"] if self.table.path.members else [n for n in row_key if n != "source_id"]
 
     def members(self, collection: str) -> list[str]:
         return [name for name in self.table.names if _is_member(name, collection)]
@@ -57,8 +62,13 @@ class RowSource:
             return Column(column.values, known) if np.array_equal(known, column.offsets) else column
 
         def fetch(name: str) -> Column:
-            if name in self.constants:
-                return constant(self.constants[name], stop - start)
+            if name in self.table.provenance:
+                with reading():
+                    return self.table.read(name, start, stop)
+            if isinstance(value := self.constants.get(name), list):
+                return Column(column_of(value).values[start:stop])
+            if value is not None:
+                return constant(value, stop - start)
             if name == "source_entry":
                 return Column(np.arange(start, stop))
             if name in self.table.names:

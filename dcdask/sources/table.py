@@ -2,33 +2,71 @@
 
 import contextlib
 import hashlib
-import importlib
+import io
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
-from typing import BinaryIO, ClassVar
+from typing import BinaryIO, ClassVar, NamedTuple
 
 from dcdask.columns import Column
 from dcdask.errors import DataError, DcdaskError, PipelineError, suggest
+from dcdask.hashing import fingerprint
 from dcdask.pipeline.source import Source
 from dcdask.retry import is_transient
 from dcdask.sources import access
+from dcdask.sources.listed import Listed
 
-# name: (class, endings of file names)
+
+class Format(NamedTuple):
+    """`finder(path, source)` lists what a path stands for, or gives None where the usual rules hold."""
+
+    table: str
+    endings: tuple[str, ...] = ()  # of the files that it reads
+    finder: str | None = None
+    by_name: bool = True  # whether such an ending alone chooses it
+    packed: bool = False  # whether its files are so small that many go in a part
+
+    def table_class(self) -> type["Table"]:
+        return pkgutil.resolve_name(f"dcdask.sources.{self.table}")
+
+    def find(self, path: str, source: Source) -> list[Listed] | None:
+        return pkgutil.resolve_name(f"dcdask.sources.{self.finder}")(path, source) if self.finder else None
+
+
+_TEXT = tuple(kind + packing for kind in (".csv", ".tsv") for packing in ("", ".gz", ".bz2", ".xz"))
+_HDF5 = (".h5", ".hdf5", ".hdf")
 FORMATS = {
-    "root": ("dcdask.sources.root.RootTable", (".root",)),
-    "parquet": ("dcdask.sources.parquet.ParquetTable", (".parquet", ".parq", ".pq")),
+    "root": Format("root:RootTable", (".root",)),
+    "parquet": Format("parquet:ParquetTable", (".parquet", ".parq", ".pq")),
+    "csv": Format("delimited:CsvTable", _TEXT),
+    "hdf5": Format("hdf5:Hdf5Table", _HDF5),
+    "returnn_hdf": Format("returnn:ReturnnTable", _HDF5, by_name=False),
+    "npy": Format("npy:NpyTable", (".npy", ".npz"), "npy:with_sidecar"),
+    "segments": Format("recordings:SegmentsTable", _TEXT, "recordings:in_file_list", by_name=False),
+    "recording": Format("recordings:RecordingTable", _TEXT, "recordings:in_file_list", by_name=False),
+    "images": Format("images:ImageTable", (), "image_layouts:find", by_name=False, packed=True),
+    "mnist": Format("mnist:MnistTable", (), "mnist:find", by_name=False),
+    "cifar": Format("cifar:CifarTable", (), "cifar:find", by_name=False),
 }
+_IN_MEMORY = Format("memory:MemoryTable")
 
 
 class Table(ABC):
     """An open source file: named columns with one value for each entry."""
 
     keys: ClassVar[tuple[str, ...]] = ()  # the keys of `source` that are this format's own
+    provenance: ClassVar[tuple[str, ...]] = ()  # which of source_id and source_entry `read` gives
     entries: int
     names: Collection[str]
 
     def __init__(self, file: BinaryIO, path: str, source: Source) -> None:
-        self.file, self.path = file, path
+        """`file` is empty for a pack, and for data in memory."""
+        self.file, self.path = file, Listed.of(path)
+
+    @classmethod
+    def dialect(cls, file: BinaryIO) -> str | None:
+        """A more particular format that the content shows."""
+        return None
 
     @abstractmethod
     def read(self, name: str, start: int, stop: int) -> Column:
@@ -46,14 +84,25 @@ class Table(ABC):
         """Whether reading from `entry` is much quicker than reading up to it."""
         return True
 
+    def announce(self, names: Collection[str], start: int, stop: int) -> None:  # noqa: B027
+        """These entries of these columns will be read next: a file on a network may fetch them together."""
+
     def identity(self) -> str:
-        """Names the file's content."""
-        self.file.seek(0)
-        return "sha256:" + hashlib.file_digest(self.file, "sha256").hexdigest()[:32]  # type: ignore[arg-type]
+        """Names the content of the file and its companions."""
+        own, *others = map(content_digest, self.path.files)
+        return "sha256:" + (fingerprint(own, others) if others else own)
 
     def total(self, path: str) -> float | None:
         """The sum of `table/column` in another table of the file, or None if there is no such table."""
         return None
+
+
+def content_digest(path: str) -> str:
+    with access.open_file(path) as file:
+        digest = hashlib.sha256()
+        while block := file.read(2**20):
+            digest.update(block)
+        return digest.hexdigest()[:32]
 
 
 def format_of(path: str, source: Source) -> str:
@@ -67,18 +116,25 @@ def format_of(path: str, source: Source) -> str:
 
 
 def format_by_name(path: str) -> str | None:
-    name = access.redacted(path).lower().rstrip("0123456789").removesuffix(".")  # grid sites add .1, .2
-    return next((key for key, (_, endings) in FORMATS.items() if name.endswith(endings)), None)
+    return next((name for name, kind in FORMATS.items() if kind.by_name and has_ending(path, kind.endings)), None)
+
+
+def has_ending(path: str, endings: tuple[str, ...]) -> bool:
+    name = access.redacted(path).lower()
+    return name.endswith(endings) or name.rstrip("0123456789").removesuffix(".").endswith(endings)  # grids add .1, .2
 
 
 @contextlib.contextmanager
 def open_table(path: str, source: Source) -> Iterator[Table]:
+    path = Listed.of(path)
     with reading():
-        module, _, name = FORMATS[format_of(path, source)][0].rpartition(".")
-        file = access.open_file(path)
+        reader = (_IN_MEMORY if path.in_memory else FORMATS[format_of(path, source)]).table_class()
+        file = io.BytesIO() if path.in_memory or path.members else access.open_file(path)
     with file:
         with reading():
-            table = getattr(importlib.import_module(module), name)(file, path, source)
+            if not source.format and (dialect := reader.dialect(file)):
+                reader = FORMATS[dialect].table_class()
+            table = reader(file, path, source)
         yield table
 
 
