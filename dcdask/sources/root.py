@@ -13,6 +13,7 @@ from dcdask.columns import Column
 from dcdask.errors import DataError, listing, suggest
 from dcdask.pipeline.source import Source
 from dcdask.sources import access
+from dcdask.sources.baskets import NotPlainError, PlainBranch
 from dcdask.sources.table import Table
 
 uproot.compression.ZLIB.library = "deflate"  # twice as fast as zlib
@@ -32,7 +33,7 @@ class RootTable(Table):
         if self._size < self._top.file.fEND:
             raise DataError(f"it is truncated: {self._size:,} of {self._top.file.fEND:,} bytes. Copy it again.")
         self.tree = self._choose_tree(source.tree)
-        self._columns = _columns_of(self._top[self.tree])
+        self._columns = _columns_of(self._top[self.tree], file)
         self.entries, self.names = self._columns.entries, self._columns.members
         if not self.names:
             raise DataError(f"its tree '{self.tree}' has no branches. Leave the file out, or name another tree.")
@@ -73,21 +74,23 @@ class RootTable(Table):
         tree, _, name = path.rpartition("/")
         if tree not in self.trees():
             return None
-        columns = _columns_of(self._top[tree])
+        columns = _columns_of(self._top[tree], self.file)
         if name not in columns.members:
             raise DataError(f"its tree '{tree}' has no branch '{name}'. {suggest(name, columns.members)}")
         return float(columns.read(name, 0, columns.entries).values.sum(dtype=np.float64))
 
 
-def _columns_of(tree: Any) -> "_Branches | _Fields":
-    return _Branches(tree) if isinstance(tree, uproot.TTree) else _Fields(tree)
+def _columns_of(tree: Any, file: BinaryIO) -> "_Branches | _Fields":
+    return _Branches(tree, file) if isinstance(tree, uproot.TTree) else _Fields(tree)
 
 
 class _Branches:
     """A TTree's branches by name: `Jet.PT` for Delphes' `Jet/Jet.PT`, `branch.leaf` in a leaf list."""
 
-    def __init__(self, tree: Any) -> None:
+    def __init__(self, tree: Any, file: BinaryIO) -> None:
         self.entries: int = tree.num_entries
+        self._file = file
+        self._plain: dict[str, PlainBranch | None] = {}
         self.members: dict[str, tuple[Any, str | None]] = {}
         self._add(tree.branches, "")
 
@@ -105,6 +108,16 @@ class _Branches:
                 self.members[name] = (branch, None)
 
     def read(self, name: str, start: int, stop: int) -> Column:
+        try:
+            if name not in self._plain:
+                self._plain[name] = PlainBranch(self.members[name][0], self._file)
+            if plain := self._plain[name]:
+                return plain.read(start, stop)
+        except NotPlainError:
+            self._plain[name] = None
+        return self._read_any(name, start, stop)
+
+    def _read_any(self, name: str, start: int, stop: int) -> Column:
         branch, leaf = self.members[name]
         try:
             array = branch.array(entry_start=start, entry_stop=stop, array_cache=None)

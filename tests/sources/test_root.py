@@ -1,5 +1,8 @@
 """ROOT and Parquet files of every layout give the values that uproot and pyarrow read."""
 
+import contextlib
+import itertools
+
 import awkward as ak
 import numpy as np
 import pytest
@@ -7,6 +10,8 @@ import uproot
 from helpers import PIPELINE, assert_same_batch, convert, jets, write_root
 
 import dcdask
+from dcdask.arrays import to_awkward
+from dcdask.sources.baskets import NotPlainError, PlainBranch
 
 
 def stored(path, names, store, **source):
@@ -118,3 +123,30 @@ def test_parquet_structs_and_nulls(tmp_path):
     ak.to_parquet(ak.Array(rows), tmp_path / "a.parquet")
     got = stored(tmp_path / "a.parquet", ["Jet.pt", "n", "s"], tmp_path / "store")
     assert str(got.to_list()) == "[{'Jet.pt': [1.0, nan], 'n': nan, 's': 'é'}, {'Jet.pt': [], 'n': 3.0, 's': ''}]"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "compression/uproot-HZZ-zlib.root",
+        "delphes/uproot-issue513.root",
+        "nanoaod/nano_tt_v12.root",
+        "root_types/uproot-issue-816.root",
+        "root_types/uproot-sample-6.20.04-zlib.root",
+        "root_types/tree_with_vector_multiple_baskets.root",
+    ],
+)
+def test_ranges_read_straight_from_baskets_are_those_of_uproot(data, name):
+    rng, compared = np.random.default_rng(0), 0
+    with (data / name).open("rb") as raw, uproot.open(data / name) as file:
+        tree = next(file[key] for key, kind in file.classnames().items() if kind == "TTree")
+        branches = [b for b in tree.values() if "fBits" not in b.name]  # uproot cannot read those
+        for branch in branches[:: len(branches) // 100 + 1]:
+            edges = sorted([0, *rng.integers(0, tree.num_entries, 3).tolist(), tree.num_entries])
+            with contextlib.suppress(NotPlainError):
+                plain, whole = PlainBranch(branch, raw), branch.array()
+                for start, stop in itertools.pairwise(edges):
+                    got = to_awkward(plain.read(start, stop))
+                    assert ak.array_equal(got, whole[start:stop], equal_nan=True, check_parameters=False), branch.name
+                    compared += 1
+    assert compared
