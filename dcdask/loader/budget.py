@@ -1,13 +1,14 @@
 """How `memory` is spent: on three windows (ending, current, being read), and on batches made ahead."""
 
-import functools
 import math
 
 import numpy as np
 
 from dcdask.columns import Array
 from dcdask.errors import UsageError
-from dcdask.loader.options import LoaderOptions
+from dcdask.execution import Executor, Threads
+from dcdask.loader.lengths import Lengths
+from dcdask.loader.options import MOST_RANKS, LoaderOptions
 from dcdask.loader.streams import Streams, streams_of
 from dcdask.pipeline.contents import ROW_BYTES
 from dcdask.pipeline.outputs import outputs
@@ -26,14 +27,22 @@ class Budget:
     """The sizes here do not depend on `metadata=`, `threads` or `client`, and so neither does the order."""
 
     def __init__(self, view: View, options: LoaderOptions) -> None:
-        self.view, self.options = view, options
-        blocks = view.blocks
-        self.keep = view.keep if options.resample else None
-        self.rows: Array = self.keep.total / ONE if self.keep else blocks.rows  # expected, from each block
-        growth, extra = _prepared_size(view)
-        self.row_bytes: Array = blocks.nbytes / blocks.rows * growth + extra
-        self.total_rows, self.total_bytes = float(self.rows.sum()), float((self.rows * self.row_bytes).sum())
-        self.streams = functools.lru_cache(maxsize=1)(self._streams)
+        self.view, self.options, self.reader = view, options, _reader(view, options)
+        self.keeping = view.keeping(options.resample, 1 - options.drop_share)
+        self.keep = self.keeping and view.kept(self.keeping)
+        self.lengths = Lengths(view, options, self.keeping, self.reader)
+        self._sizes, self._mixes = _prepared_size(view), options.shuffle and not options.group_by
+        rows, row_bytes = self._rows()
+        self.total_rows = float(rows.sum()) / options.epochs_per_pass  # of an epoch
+        self.total_bytes = float((rows * row_bytes).sum()) / options.epochs_per_pass
+        # The blocks whose rows must be permuted before a window takes a part of them.
+        self.is_mixed: Array = self._mixes & ((self.keep or view.blocks).shares < 1).all(axis=1)
+        self._streams: dict[int, Streams] = {}
+
+    def _rows(self) -> tuple[Array, Array]:
+        """For each block: the rows expected from it, and the bytes of one when it is prepared."""
+        blocks, (growth, extra) = self.view.blocks, self._sizes
+        return self.keep.total / ONE if self.keep else blocks.rows, blocks.nbytes / blocks.rows * growth + extra
 
     @property
     def window_bytes(self) -> int:
@@ -45,14 +54,19 @@ class Budget:
         needed = min(max(self.total_bytes / self.window_bytes, self.total_rows / _WINDOW_ROWS), self.total_rows)
         return max(math.ceil(needed / world_size), 1) * world_size
 
-    def _streams(self, windows: int) -> Streams:
-        if windows == 1 or not self.options.shuffle or not self.total_rows:
-            return Streams.single(len(self.rows))
-        return streams_of(self.keep or self.view.blocks, self.rows, self.row_bytes, windows)
+    def streams(self, windows: int) -> Streams:
+        """For a pass that is cut into this many windows."""
+        if windows == 1 or not self._mixes or not self.total_rows:
+            return Streams(np.zeros(len(self.view.blocks), np.uint8))
+        if windows not in self._streams:
+            self._streams[windows] = streams_of(self.keep or self.view.blocks, *self._rows(), windows)
+        return self._streams[windows]
 
-    def check(self, windows: int) -> None:
+    def check(self, windows: int, batch_rows: float) -> None:
         """Refuse windows that do not fit `memory`, or in which rows cannot be mixed."""
         options, rows, nbytes = self.options, self.total_rows / windows, self.total_bytes / windows
+        if windows > self.total_rows + MOST_RANKS + 1:
+            raise UsageError("This state has more windows than there are rows. Pass what `state_dict()` returned.")
         if nbytes > 1.25 * self.window_bytes and rows > 1:
             raise UsageError(
                 f"This state was saved with a larger `memory` than {options.memory}, and its epoch's order depends on "
@@ -60,22 +74,31 @@ class Budget:
             )
         if not options.shuffle or self.total_bytes <= self.window_bytes:
             return
-        streams, blocks = self.streams(windows), self.view.blocks
-        block_bytes = np.where(streams.pure, np.minimum(blocks.nbytes, CHUNK_BYTES), blocks.nbytes)
+        streams, blocks = self.streams(windows * options.epochs_per_pass), self.view.blocks
+        block_bytes = np.where(self.is_mixed, blocks.nbytes, np.minimum(blocks.nbytes, CHUNK_BYTES))
         reread = (np.bincount(streams.of_block, block_bytes) / np.bincount(streams.of_block)).sum()
-        allowed_rows = self.total_rows * min(self.window_bytes / self.total_bytes, 1)
+        allowed_rows = self.total_rows * self.window_bytes / self.total_bytes
+        exempt = options.buckets or options.order == "laplace"
         shortfall = max(
-            options.batch_size / allowed_rows,
-            (streams.variance_ratio(options.batch_size, max(rows, options.batch_size)) - 1) / (_VARIANCE - 1),
+            batch_rows / allowed_rows,
+            0 if exempt else (streams.variance_ratio(batch_rows, max(rows, batch_rows)) - 1) / (_VARIANCE - 1),
             reread / _REREADING / self.window_bytes,
             2 * int(blocks.nbytes.max()) / options.memory_bytes,
         )
         if shortfall > 1 and allowed_rows < _WINDOW_ROWS:
             enough = format_bytes(min(2 * shortfall * options.memory_bytes, 5.5 * self.total_bytes))
             raise UsageError(
-                f"memory={options.memory!r} is too small to mix these rows well in batches of {options.batch_size}. "
+                f"memory={options.memory!r} is too small to mix these rows well in batches of {batch_rows:,.0f}. "
                 f'Pass memory="{enough}" or more.'
             )
+
+
+def _reader(view: View, options: LoaderOptions) -> Executor:
+    """Where rows are read. A store on a network needs more threads than there are cores."""
+    if not isinstance(view.executor, Threads):
+        return view.executor
+    threads = Threads(options.threads).threads
+    return Threads(threads and max([threads, *(slab.shelf.storage.readers for slab in view.slabs)]))
 
 
 def _prepared_size(view: View) -> tuple[float, int]:

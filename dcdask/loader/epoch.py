@@ -5,63 +5,53 @@ import functools
 import itertools
 import math
 import threading
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from dcdask.columns import Array, offsets_of
-from dcdask.execution import Executor, Threads
+from dcdask.execution import Threads
 from dcdask.loader.assemble import Assembler, Run, Window
 from dcdask.loader.budget import Budget
 from dcdask.loader.cursor import Cursor
-from dcdask.loader.cut import Cut
-from dcdask.loader.order import Draw, Order
+from dcdask.loader.cut import Cut, Share
+from dcdask.loader.layout import Layout
+from dcdask.loader.packing import Packing
 from dcdask.loader.pieces import Piece, read_pieces
 from dcdask.loader.prepare import Prepared
-from dcdask.view.blocks import ONE
 
 _JOB_BYTES = 8_000_000
-Planned = tuple[int, list[Run]]  # a batch's position, and its rows
+Planned = tuple[int, list[Run]]  # a batch's step, and its rows
 
 
 class Epoch:
+    """What the cursor's last deal gives one rank. Steps count from the start of that deal."""
+
     def __init__(self, budget: Budget, assembler: Assembler, cursor: Cursor, rank: int) -> None:
         self.budget, self.assembler, self.cursor, self.rank = budget, assembler, cursor, rank
-        self.view, self.options = budget.view, budget.options
-        self.draw = Draw(self.options.seed, cursor.epoch)
-        self.rows, self.phases, usual = self.view.blocks.rows, None, None
-        if budget.keep:
-            self.rows, self.phases = self.draw.kept(budget.keep.total)
-            whole, fraction = np.divmod(budget.keep.total, ONE)
-            usual = int(whole.sum()) + (int(fraction.sum()) + (0 if cursor.deals[0].drop_last else ONE - 1)) // ONE
-        self.cut = Cut.after(int(self.rows.sum()), cursor.deals, usual)
+        self.options, self._layout = budget.options, Layout(budget, cursor.epoch, cursor.windows)
+        kind, cut = Packing if self.options.packs else Cut, None
+        for deal in cursor.deals:
+            cut = self._cut = kind(self._layout, deal, cut)  # type: ignore[arg-type]
+        budget.check(cursor.windows, self._cut.batch_rows)
+        padded = sum(output.item_bytes * (output.length or 0) for output in assembler.preparer.outputs)
+        row_bytes = padded + budget.total_bytes / max(budget.total_rows, 1)
+        self._batch_bytes = math.ceil(self._cut.batch_rows * row_bytes) or 1  # a guess, which real batches raise
 
     def __len__(self) -> int:
-        """The batches handed out, and those to come."""
-        return self.cursor.steps - self.cut.deal.steps + self.cut.steps(self.rank)
+        """With the batches of earlier deals."""
+        return sum(deal.steps for deal in self.cursor.deals[:-1]) + self._cut.steps(self.rank)
 
-    @functools.cached_property
-    def order(self) -> Order:
-        windows = self.cursor.windows
-        return Order(
-            self.rows, self.budget.streams(windows).of_block, windows, self.draw if self.options.shuffle else None
-        )
-
-    def batches(self) -> Generator[Any, None, None]:
-        threads = Threads(self.options.threads)
-        reader = threads if isinstance(self.view.executor, Threads) else self.view.executor
-        spans = itertools.groupby(self.order.spans(self.cut.remaining(self.rank)), key=lambda span: span[0])
-        wanted = ((window, [span[1:] for span in own]) for window, own in spans)
-        closed = threading.Event()
-        windows = Threads(min(threads.threads, 1)).stream(
-            functools.partial(self._window, reader, closed), wanted, ahead=1
-        )
-        spare, batch_bytes = self.options.memory_bytes // 5, self._batch_bytes()
-        together = int(np.clip(min(_JOB_BYTES // 2, spare // (2 * threads.width)) // batch_bytes, 1, 64))
-        ahead = int(np.clip(spare // (together * batch_bytes) - 1, 1, 2 * threads.width))
-        planned = self._planned(windows)
-        jobs = iter(lambda: list(itertools.islice(planned, together)), [])
+    def batches(self, first: int = 0, stop: int | None = None) -> Generator[Any, None, None]:
+        """The batches of these steps. Only their rows are read."""
+        threads, closed = Threads(self.options.threads), threading.Event()
+        shares = self._cut.shares(self.rank, first, self._cut.steps(self.rank) if stop is None else stop)
+        windows = Threads(min(threads.threads, 1)).stream(functools.partial(self._window, closed), shares, ahead=1)
+        spare = self.options.memory_bytes // 5
+        job_bytes = min(_JOB_BYTES // 2, spare // (2 * threads.width))
+        ahead = min(max(spare // max(job_bytes, self._batch_bytes) - 1, 1), 2 * threads.width)
+        jobs = self._jobs(enumerate(_batch_runs(windows), first), job_bytes)
         try:
             with (
                 contextlib.closing(windows),
@@ -74,72 +64,63 @@ class Epoch:
         finally:
             closed.set()
 
-    def _batch_bytes(self) -> int:
-        padded = sum(output.item_bytes * (output.length or 0) for output in self.assembler.preparer.outputs)
-        return (
-            math.ceil(self.options.batch_size * (padded + self.budget.total_bytes / max(self.budget.total_rows, 1)))
-            or 1
-        )
-
-    def _planned(self, windows: Iterator[Run]) -> Iterator[Planned]:
-        index: Array = np.empty(0, np.int64)
-        steps = range(self.cut.deal.steps, self.cut.steps(self.rank) + 1)
-        for start, stop in itertools.pairwise(self.cut.position(self.rank, step) for step in steps):
-            runs, lacking = [], stop - start
-            while lacking:
-                if not len(index):
-                    window, index = next(windows)
-                runs.append((window, index[:lacking]))
-                index, lacking = index[lacking:], max(lacking - len(index), 0)
-            yield start, runs
+    def _jobs(self, planned: Iterator[Planned], nbytes: int) -> Iterator[list[Planned]]:
+        """Small batches go to a thread together. The first jobs are short, since padding may be more than guessed."""
+        for number in itertools.count(1):
+            job = list(itertools.islice(planned, max(min(nbytes // self._batch_bytes, number, 64), 1)))
+            if not job:
+                return
+            yield job
 
     def _assemble(self, job: list[Planned]) -> list[Any]:
-        batches, transforms = [], self.options.transforms
-        for position, runs in job:
+        batches, transforms, cursor = [], self.options.transforms, self.cursor
+        for step, runs in job:
             batch = self.assembler(runs)
+            if not batches:
+                self._batch_bytes = max(self._batch_bytes, sum(values.nbytes for values in batch.values()))
             if transforms:
-                rng = np.random.default_rng([self.options.seed, self.cursor.epoch, len(self.cursor.deals), position])
+                rng = np.random.default_rng([cursor.epoch, len(cursor.deals), self.rank, step, self.options.seed])
                 for transform in transforms:
                     changed = transform(batch, rng)
                     batch = batch if changed is None else changed
             batches.append(batch)
         return batches
 
-    def _window(self, reader: Executor, closed: threading.Event, wanted: tuple[int, list[tuple[int, int]]]) -> Run:
-        """Read the pieces of a window that hold the wanted spans of it."""
-        number, spans = wanted
-        pieces, permutation = self.order.pieces(number), self.order.permutation(number)
-        index = np.concatenate([permutation[first:last] for first, last in spans])
-        sizes = pieces[:, 2] - pieces[:, 1]
-        if len(index) < len(permutation):
-            piece = np.searchsorted(offsets_of(sizes), index, side="right") - 1
+    def _window(self, closed: threading.Event, make_share: Callable[[], Share]) -> tuple[Window, Array, Array]:
+        """Read the pieces of a window that hold a share's rows."""
+        number, index, starts = make_share()
+        pieces = self._layout.pieces(number)
+        sizes = np.array([piece.last - piece.first for piece in pieces], np.int64)
+        if len(index) < sizes.sum():
+            piece = np.repeat(np.arange(len(pieces), dtype=np.int32), sizes)[index]
             needed = np.bincount(piece, minlength=len(pieces)) > 0
-            index -= offsets_of(sizes * ~needed)[piece]
-            pieces, sizes = pieces[needed], sizes[needed]
+            index = index - offsets_of(sizes * ~needed)[piece]
+            pieces, sizes = list(itertools.compress(pieces, needed)), sizes[needed]
         preparer = self.assembler.preparer
-        results = reader.stream(functools.partial(read_pieces, preparer, self.draw), self._jobs(pieces, reader.width))
-        with contextlib.closing(results):
-            return Window(preparer, int(sizes.sum()), _until(closed, results)), index
+        read = functools.partial(read_pieces, preparer, self.budget.keeping, self._layout.of_pass)
+        with contextlib.closing(self.budget.reader.stream(read, self._reads(pieces))) as results:
+            return Window(preparer, int(sizes.sum()), _until(closed, results)), index, starts
 
-    def _jobs(self, pieces: Array, width: int) -> Iterator[list[Piece]]:
-        blocks, pure = self.view.blocks, self.budget.streams(self.cursor.windows).pure
-        sizes = blocks.nbytes[pieces[:, 0]]
-        numbers = (np.cumsum(sizes) - sizes) // max(min(_JOB_BYTES, self.budget.window_bytes // (4 * width)), 1)
-        for _, job in itertools.groupby(zip(numbers, pieces.tolist(), strict=True), key=lambda pair: pair[0]):
-            yield [
-                Piece(
-                    self.view.slabs[blocks.slab[block]],
-                    int(blocks.start[block]),
-                    int(blocks.stop[block]),
-                    block,
-                    int(self.rows[block]),
-                    first,
-                    last,
-                    mixed=not pure[block] and last - first < self.rows[block],
-                    phase=None if self.phases is None else int(self.phases[block]),
-                )
-                for _, (block, first, last) in job
-            ]
+    def _reads(self, pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
+        sizes = self.budget.view.blocks.nbytes[[piece.block for piece in pieces]]
+        nbytes = max(min(_JOB_BYTES, self.budget.window_bytes // (4 * self.budget.reader.width)), 1)
+        numbered = zip((np.cumsum(sizes) - sizes) // nbytes, pieces, strict=True)
+        for _, job in itertools.groupby(numbered, key=lambda pair: pair[0]):
+            yield [piece for _, piece in job]
+
+
+def _batch_runs(windows: Iterable[tuple[Window, Array, Array]]) -> Iterator[list[Run]]:
+    """The rows of each batch, which may lie in several windows."""
+    runs: list[Run] = []
+    for window, index, starts in windows:
+        if head := int(starts[0]) if len(starts) else len(index):
+            runs.append((window, index[:head]))
+        for start, stop in itertools.pairwise(itertools.chain(starts, [len(index)])):
+            if runs:
+                yield runs
+            runs = [(window, index[start:stop])]
+    if runs:
+        yield runs
 
 
 def _until(closed: threading.Event, results: Iterable[list[Prepared]]) -> Iterator[Prepared]:

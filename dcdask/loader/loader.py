@@ -1,88 +1,121 @@
 """The loader: epochs, and where it stands in them."""
 
 import contextlib
+import copy
 import functools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from dcdask.errors import UsageError
-from dcdask.hashing import fingerprint
+from dcdask.loader.arranging import arranged
 from dcdask.loader.assemble import Assembler
 from dcdask.loader.budget import Budget
-from dcdask.loader.cursor import Cursor
+from dcdask.loader.cursor import Cursor, describe
 from dcdask.loader.cut import Deal
 from dcdask.loader.epoch import Epoch
 from dcdask.loader.options import LoaderOptions, whole_number
 from dcdask.loader.prepare import Preparer
 from dcdask.view import View
 
+Stream = Generator[Any, None, None]
+
 
 class Loader:
     """Each loop over it is one epoch. docs/loading.md states its guarantees."""
 
     def __init__(self, view: View, options: LoaderOptions) -> None:
-        self.view, self.options = view, options
-        keys = {"metadata": options.metadata, "ragged": options.ragged, "resample": options.resample}
-        self.assembler = Assembler(Preparer(view.pipeline, view.fields, view.stats, **keys))  # type: ignore[arg-type]
-        self._budget = Budget(view, options)
-        self._budget.check(self._budget.windows(options.place()[1]))
-        self._cursor = Cursor()
-        self._begun = False  # a loop has taken up the cursor's epoch, so the next loop starts another
-        self._loaded = False  # the cursor is a loaded state's, and no loop has moved it
-        self._loop = 0  # only the latest loop moves the cursor
+        preparer = Preparer(
+            view.pipeline,
+            view.fields,
+            view.stats,
+            metadata=options.metadata,
+            ragged=options.ragged,
+            resample=options.resample,
+        )
+        self.view, self.options, self.assembler = arranged(view, options), options, Assembler(preparer, options.trim)
+        self._budget = Budget(self.view, options)
+        self._budget.check(self._budget.windows(options.place()[1]), 1 if options.packs else options.batch_size or 1)
+        self._planned: Epoch | None = None
+        self._stand(Cursor())
+
+    def _stand(self, cursor: Cursor, *, loaded: bool = False, begun: bool = False) -> None:
+        """Put the cursor somewhere. Loops made earlier no longer move it."""
+        self._cursor = cursor
+        self._step: int | None = None  # of its last deal, once a loop has taken any
+        self._loaded = loaded  # the cursor is a loaded state's, and no loop has moved it
+        self._begun = begun  # a loop has taken up the cursor's epoch, so the next loop starts another
+        self._loop: object | None = None  # stands for the loop under way
 
     @property
     def epoch(self) -> int:
         """The epoch under way, or else the one that the next loop gives."""
-        return self._cursor.epoch + (self._begun and self._cursor.finished)
+        return self._cursor.epoch + (self._begun and self._loop is None)
 
     def set_epoch(self, epoch: int) -> None:
         """Pick the next loop's epoch. A position loaded within that epoch is kept."""
         epoch = whole_number("epoch", epoch, 0)
-        if not (self._loaded and epoch == self._cursor.epoch):
-            self._cursor, self._loaded = Cursor(epoch), False
-        self._begun, self._loop = False, self._loop + 1
+        keep = self._loaded and epoch == self._cursor.epoch
+        self._stand(self._cursor if keep else Cursor(epoch), loaded=keep)
 
     def __len__(self) -> int:
         """The batches of the whole epoch on this rank: those handed out, and those to come."""
-        return len(self._plan(self._cursor if self.epoch == self._cursor.epoch else Cursor(self.epoch)))
+        return len(self._plan(self._dealt(self._now if self.epoch == self._cursor.epoch else Cursor(self.epoch))))
+
+    def whole_epoch(self, epoch: int) -> Epoch:
+        """This rank's part of an epoch, from its start. Taking its batches leaves the loader where it stands."""
+        return self._plan(self._dealt(Cursor(epoch)))
+
+    @property
+    def _now(self) -> Cursor:
+        return self._cursor if self._step is None else self._cursor.at(self._step)
+
+    def _dealt(self, cursor: Cursor) -> Cursor:
+        """The cursor, going on under these options and today's world size."""
+        own, world_size = self.options, self.options.place()[1]
+        cursor = cursor.dealing(
+            Deal(world_size, own.batch_size, own.max_padded, own.max_elements, own.drop_last, own.even)
+        )
+        return cursor if cursor.steps else replace(cursor, windows=self._budget.windows(world_size))
 
     def _plan(self, cursor: Cursor) -> Epoch:
-        options, (rank, world_size) = self.options, self.options.place()
-        cursor = cursor.dealing(Deal(world_size, options.batch_size, options.drop_last, options.even))
-        if not cursor.steps:
-            cursor = replace(cursor, windows=self._budget.windows(world_size))
-        return Epoch(self._budget, self.assembler, cursor, rank)
+        cursor, rank, planned = cursor.at(0), self.options.place()[0], self._planned
+        if planned is None or (planned.cursor, planned.rank) != (cursor, rank):
+            planned = self._planned = Epoch(self._budget, self.assembler, cursor, rank)
+        return planned
 
     def __iter__(self) -> Iterator[Any]:
-        # As a generator, this does nothing until its first batch is asked for.
-        epoch = self._plan(Cursor(self._cursor.epoch + 1) if self._begun else self._cursor)
-        self._budget.check(epoch.cursor.windows)
-        self._cursor = cursor = epoch.cursor
-        self._begun, self._loaded, self._loop = True, False, self._loop + 1
-        loop = self._loop
-        while not cursor.finished:
-            process = os.getpid()
-            with contextlib.closing(Epoch(self._budget, self.assembler, cursor, epoch.rank).batches()) as batches:
-                for batch in batches:
-                    cursor = self._moved(loop, cursor.stepped())
-                    yield batch
-                    if process != os.getpid():  # a forked child has none of the threads, and starts its own
-                        break
-                else:
-                    cursor = self._moved(loop, replace(cursor, finished=True))
+        return self.through(lambda batches: batches)
 
-    def _moved(self, loop: int, cursor: Cursor) -> Cursor:
-        if loop == self._loop:
-            self._cursor = cursor
-        return cursor
+    def through(self, stage: Callable[[Stream], Stream]) -> Stream:
+        """A loop whose batches first pass `stage`, one for one. What that takes ahead is not counted as handed out."""
+        # As a generator, this does nothing until its first batch is asked for.
+        cursor = self._dealt(Cursor(self._cursor.epoch + 1) if self._begun else self._cursor)
+        epoch, step, loop = self._plan(cursor), cursor.deals[-1].steps, object()
+        self._stand(cursor, begun=True)
+        self._loop, process = loop, None
+        try:
+            while process != os.getpid():  # a forked child has none of the threads, and starts its own
+                process = os.getpid()
+                with contextlib.closing(epoch.batches(step)) as made, contextlib.closing(stage(made)) as batches:
+                    for batch in batches:
+                        step += 1
+                        if self._loop is loop:
+                            self._step = step
+                        yield batch
+                        if process != os.getpid():
+                            break
+            if self._loop is loop:
+                self._cursor = replace(cursor, finished=True)
+        finally:
+            if self._loop is loop:
+                self._loop = None
 
     def repeat(self) -> Iterator[Any]:
         """The batches of one epoch after another, without end."""
         empty = 0
-        while empty < 100:
+        while empty <= 2 * self.options.epochs_per_pass:  # a resumed epoch may have nothing left
             empty += 1
             for batch in self:
                 empty = 0
@@ -91,23 +124,15 @@ class Loader:
 
     @functools.cached_property
     def _about(self) -> dict[str, Any]:
-        given, options = self.view.pipeline.to_dict(), self.options
-        return {
-            "data": self.view.identity,
-            "statistics": self.view.stats.digest,
-            "pipeline": fingerprint([given.get(key) for key in ("inputs", "labels", "targets")]),
-            "seed": options.seed,
-            "shuffle": options.shuffle,
-            "resample": options.resample,
-        }
+        return describe(self.view, self.options)
 
     def state_dict(self) -> dict[str, Any]:
         """The batches handed out so far, as small JSON that is the same on every rank at the same step."""
-        return self._cursor.to_state(self._about)
+        return self._now.to_state(copy.deepcopy(self._about))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next loop give what remains of that state's epoch, on any world size and batch size."""
         cursor = Cursor.from_state(state, self._about)
         if cursor.steps and not cursor.finished:
-            self._budget.check(cursor.windows)
-        self._cursor, self._begun, self._loaded, self._loop = cursor, cursor.finished, True, self._loop + 1
+            self._budget.check(cursor.windows, 1)
+        self._stand(cursor, loaded=True, begun=cursor.finished)

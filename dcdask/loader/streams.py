@@ -16,14 +16,9 @@ class Streams:
     """`effect` is the variance of a window's class counts over that of as many rows drawn one by one."""
 
     of_block: Array
-    pure: Array  # whether each block holds a single class
     effect: float = 0.0
 
-    @classmethod
-    def single(cls, blocks: int) -> "Streams":
-        return cls(np.zeros(blocks, np.uint8), np.ones(blocks, bool))
-
-    def variance_ratio(self, batch_size: int, window_rows: float) -> float:
+    def variance_ratio(self, batch_size: float, window_rows: float) -> float:
         """Expected variance of a class's count in a batch, over that under a full permutation."""
         return 1 + batch_size / window_rows * (self.effect - 1)
 
@@ -58,7 +53,7 @@ def streams_of(content: Mixture, rows: Array, row_bytes: Array, windows: int) ->
     of_block = np.empty(len(rows), np.min_scalar_type(len(members)))
     for stream, own in enumerate(members):
         of_block[own] = stream
-    return Streams(of_block, top == 1, float(np.sum(scatter, axis=0).max()))
+    return Streams(of_block, float(np.sum(scatter, axis=0).max()))
 
 
 def _scatter(shares: Array, weight: Array, members: Array) -> Array:

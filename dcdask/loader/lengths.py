@@ -1,0 +1,113 @@
+"""The few numbers of each row that arranging and packing need, read without the values of its lists."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dcdask.columns import Array, Columns, row_count
+from dcdask.errors import UsageError
+from dcdask.execution import Executor
+from dcdask.hashing import row_hash
+from dcdask.loader.options import LoaderOptions
+from dcdask.pipeline.outputs import outputs, stored_name
+from dcdask.view import View
+from dcdask.view.keeping import Keeping
+from dcdask.view.slabs import PART_ROW, lengths_of
+
+_MOST = 2**31 - 1
+
+
+class Measures(NamedTuple):
+    """For each row. What was not asked for is None."""
+
+    length: Array
+    group: Array | None = None
+    keep: Array | None = None
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        length, *rest = (None if own[0] is None else np.concatenate(own) for own in zip(*parts, strict=True))
+        return cls(np.asarray(length), *rest)
+
+    def take(self, index: Array | slice) -> "Measures":
+        return Measures(self.length[index], None if self.group is None else self.group[index])
+
+
+@dataclass(frozen=True, eq=False)
+class Ruler:
+    """Measures rows. A row's length is that of the longest of `lists`, each cut to the length given with it."""
+
+    lists: Sequence[tuple[str, int]]
+    group: str | None = None
+    keeping: Keeping | None = None
+
+    def __call__(self, columns: Columns) -> Measures:
+        length = np.zeros(row_count(columns), np.int32)
+        for name, most in self.lists:
+            length = np.maximum(length, np.minimum(columns[lengths_of(name)].values, most).astype(np.int32))
+        group = None
+        if self.group:
+            values = columns[self.group].values
+            group = (values if values.dtype.kind in "iub" else row_hash([values], 0)).astype(np.int64)
+        return Measures(length, group, self.keeping(columns).astype(np.int32) if self.keeping else None)
+
+    def over(self, view: View) -> list[Measures]:
+        """The measures of each block."""
+        names = {PART_ROW, *(lengths_of(name) for name, _ in self.lists), *filter(None, [self.group])}
+        return list(view.scan(self, names | self.keeping.names if self.keeping else names))
+
+
+def lists_of(view: View, options: LoaderOptions) -> list[tuple[str, int]]:
+    """The stored lists that a row's length is taken from, and the length that a batch cuts each to."""
+    keys = {output.key: output for output in outputs(view.pipeline, view.fields)}
+    lists = []
+    for name in options.length_of or [key for key, output in keys.items() if output.is_list and output.role == "input"]:
+        stored = keys[name].columns if name in keys else [stored_name(view.pipeline, view.fields, name)]
+        column = next((each for each in stored if view.fields[each].is_list), None)
+        if column is None:
+            raise UsageError(f"length_of names '{name}', which is not a list. Name an input or a target of lists.")
+        lists.append((column, (name in keys and keys[name].length) or _MOST))
+    if not lists:
+        raise UsageError(
+            "These options go by the length of rows, but no input holds lists. Name a list with length_of, "
+            "or give a plain batch size."
+        )
+    return list(dict.fromkeys(lists))
+
+
+def group_of(view: View, options: LoaderOptions) -> str | None:
+    """The stored column of `group_by`."""
+    if options.group_by is None:
+        return None
+    name = stored_name(view.pipeline, view.fields, options.group_by)
+    if view.fields[name].is_list or view.fields[name].shape:
+        raise UsageError(f"group_by names {view.fields[name].describe()}. Name a column with one value for each row.")
+    return name
+
+
+def first_of_each(groups: Array) -> Array:
+    """For each row, the first row of its group. Rows that are grouped already stay in place if sorted by it."""
+    _, first, number = np.unique(groups, return_index=True, return_inverse=True)
+    return first[number]
+
+
+class Lengths:
+    """A view's measures. As many as fit a tenth of `memory` are read only once."""
+
+    def __init__(self, view: View, options: LoaderOptions, keeping: Keeping | None, reader: Executor) -> None:
+        by_length = options.has_budget or options.buckets or options.order == "laplace"
+        self._ruler = Ruler(lists_of(view, options) if by_length else [], group_of(view, options), keeping)
+        self._view = replace(view, executor=reader)
+        self._known: dict[int, Measures] = {}
+        self._room = options.memory_bytes // 10
+
+    def of(self, blocks: Sequence[int]) -> list[Measures]:
+        lacking = sorted({block for block in blocks if block not in self._known})
+        found = dict(zip(lacking, self._ruler.over(self._view.only(np.array(lacking, np.int64))), strict=True))
+        for block, measures in found.items():
+            if self._room > 0:
+                self._room -= 200 + sum(120 + each.nbytes for each in measures if each is not None)
+                self._known[block] = measures
+        return [found.get(block) or self._known[block] for block in blocks]
