@@ -1,6 +1,6 @@
 """How far the variables of two surveys lie apart."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,14 +54,8 @@ def _change(variable: Variable, here: Survey, theirs: Variable, other: Survey) -
     return worst if worst.beyond_chance > 1.5 * max(overall.beyond_chance, 0) else overall
 
 
-def changed(found: Sequence[Change], other: str) -> list[Finding]:
-    return [
-        Finding.on(
-            change.variable,
-            "changed",
-            f"differs from {other}{f' in the class {change.within}' * bool(change.within)}, by {percent(change.distance)}.",
-            "Check that this is meant.",
-        )
-        for change in found
-        if change.is_notable
-    ]
+def changed(found: Sequence[Change], other: str) -> Iterator[Finding]:
+    for change in (change for change in found if change.is_notable):
+        where = f" in the class {change.within}" if change.within else ""
+        text = f"differs from {other}{where}, by {percent(change.distance)}."
+        yield Finding.on(change.variable, "changed", text, "Check that this is meant.")

@@ -11,8 +11,7 @@ from dcdask.extras import require
 from dcdask.report.groups import Curves
 from dcdask.report.histograms import shares
 
-patches = require("matplotlib.patches", "plot")
-ticker = require("matplotlib.ticker", "plot")
+cbook, patches, ticker = (require(f"matplotlib.{name}", "plot") for name in ("cbook", "patches", "ticker"))
 
 # Petroff's ten colours (arXiv:2107.02270), which stay apart for colour-blind readers.
 PALETTE = ["#3f90da", "#ffa90e", "#bd1f01", "#94a4a2", "#832db6", "#a96b59", "#e76300", "#b9ac70", "#717581", "#92dadd"]
@@ -20,7 +19,7 @@ _INK = "#222222"
 _LEGEND_POINTS = 8.5
 
 
-def literal(text: str, most: int = 52) -> str:
+def literal(text: str, most: int = 40) -> str:
     """A user's name as Matplotlib must get it: short, and not read as a formula or as a label to hide."""
     text = "".join(letter if letter.isprintable() else " " for letter in text)
     text = text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
@@ -33,9 +32,11 @@ def colour(curves: Curves, curve: int) -> str:
 
 def by_curve(ax: Any, edges: Array, heights: Array, curves: Curves, **style: Any) -> None:
     """A line for each curve that has anything to show."""
-    for curve, (name, line) in enumerate(zip(curves.names, heights, strict=True)):
-        if line.any():
-            steps(ax, edges, line, **{"label": name, "color": colour(curves, curve), **style})
+    shown = np.flatnonzero(heights.any(axis=1))
+    widths = np.linspace(2.2, 1, len(shown)) if 1 < len(shown) < 5 else [1.2] * len(shown)  # so that equal ones show
+    for curve, width in zip(shown, widths, strict=True):
+        own = {"label": curves.names[curve], "color": colour(curves, curve), "linewidth": width}
+        steps(ax, edges, heights[curve], **own | cbook.normalize_kwargs(style, patches.Patch))
 
 
 def overlay(ax: Any, edges: Array, heights: Array, names: Sequence[str]) -> None:
@@ -46,7 +47,7 @@ def overlay(ax: Any, edges: Array, heights: Array, names: Sequence[str]) -> None
 
 def steps(ax: Any, edges: Array, heights: Array, label: str, **style: Any) -> None:
     """What `ax.stairs` draws. That would take ten times as long, looking for extremes of Bézier curves."""
-    style = {"fill": False, "linewidth": 1.3, **style}
+    style = {"fill": False, "baseline": 0 if style.get("fill") else None, "linewidth": 1.3, **style}
     ax.add_artist(patches.StepPatch(heights, edges, label=literal(label, 26), **style))
     ax.update_datalim([(edges[0], 0), (edges[-1], 0), *((edges[0], height) for height in heights)])
 
@@ -110,7 +111,7 @@ def mark_length(ax: Any, length: int) -> None:
 def spectrum(ax: Any, name: str, edges: Sequence[float], sums: Array, curves: Curves, when: str) -> None:
     """Each class's share in each of the weighter's bins along one axis."""
     by_curve(ax, drawable := _finite(edges), shares(sums), curves)
-    finish(ax, name, f"share of the class, {when}", as_shares=True, log=False)
+    finish(ax, name, f"share {when} weighting", as_shares=True, log=False)
     _scale_to_bins(ax.xaxis, ax.set_xscale, drawable)
 
 

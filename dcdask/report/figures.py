@@ -1,7 +1,7 @@
 """The sections of the report that hold plots."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,8 @@ from dcdask.report.images import pictures
 from dcdask.report.survey import Survey
 from dcdask.report.svg import svg
 from dcdask.report.variables import Variable
-from dcdask.report.weighting import weight_curves
+from dcdask.report.weighting import Control, weight_curves
+from dcdask.stats import Weighter
 
 MOST_PLOTS, MOST_COMPARED, MOST_PICTURES = 250, 60, 44  # so that the page stays below 10 MB
 
@@ -114,20 +115,25 @@ def weights(survey: Survey) -> Iterator[Markup]:
     ]
     yield table(["class", "rows", "effective rows", "kept by resampling", "share of the weight", ""], lines)
 
-    def drawn(title: str, draw: Callable[..., None], **arguments: Any) -> Markup:
-        return _figure(title, svg(functools.partial(draw, **arguments), title))
-
-    for name, both in control.spectra.items():
-        axis = {"name": name, "edges": weighter.bins[name], "curves": curves}
-        pair = zip(["before", "after"], both, strict=True)
-        yield _grid(
-            drawn(f"{name} {when} weighting", drawing.spectrum, sums=sums, when=when, **axis) for when, sums in pair
-        )
+    yield _grid(_spectra(weighter, control, len(survey.view)))
     if len(weighter.bins) == 2:
-        tables = {name: {"keep": weighter.keep[name], "counts": weighter.counts[name]} for name in curves.own}
-        yield _grid(
-            drawn(f"Keep probability of {n}", drawing.keep_map, bins=weighter.bins, **t) for n, t in tables.items()
-        )
+        yield _grid(_keep_map(weighter, name) for name in curves.own)
+
+
+def _spectra(weighter: Weighter, control: Control, rows: int) -> Iterator[Markup]:
+    fate = "counted in the edge bins" if weighter.outside == "edge" else "given weight 0"
+    for (name, both), outside in zip(control.spectra.items(), control.outside, strict=True):
+        axis = {"name": name, "edges": weighter.bins[name], "curves": weight_curves(weighter)}
+        note = f"{percent(outside / rows)} lie outside, {fate}" if outside else ""
+        for when, sums in zip(["before", "after"], both, strict=True):
+            title = f"{name}, {when}"
+            yield _figure(title, svg(functools.partial(drawing.spectrum, sums=sums, when=when, **axis), title), note)
+
+
+def _keep_map(weighter: Weighter, name: str) -> Markup:
+    tables = {"bins": weighter.bins, "keep": weighter.keep[name], "counts": weighter.counts[name]}
+    title = f"Keep probability of {name}"
+    return _figure(title, svg(functools.partial(drawing.keep_map, **tables), title))
 
 
 def comparison(here: Survey, other: Survey, changes: Sequence[Change]) -> Iterator[Markup]:

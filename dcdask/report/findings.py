@@ -97,7 +97,8 @@ def _weights(survey: Survey) -> Iterator[Finding]:
 def _cuts(survey: Survey) -> Iterator[Finding]:
     for variable, rows, elements in survey.truncation():
         if rows > _HEAVY_CUT:
-            text = f"is cut at {variable.length:,} in {percent(rows)} of the rows, losing {percent(elements)} of its elements."
+            loss = f"losing {percent(elements)} of its elements"
+            text = f"is cut at {variable.length:,} in {percent(rows)} of the rows, {loss}."
             yield Finding("truncation", variable.key, text, "Raise `length`: no reconversion is needed.", variable.name)
 
 

@@ -25,9 +25,9 @@ class Curves:
     rest: str
 
     @classmethod
-    def of(cls, sizes: Mapping[str, float]) -> "Curves":
+    def of(cls, sizes: Mapping[str, float], unnamed: str = "unlabelled") -> "Curves":
         largest = set(sorted(sizes, key=lambda name: -sizes[name])[:MOST_CURVES])
-        rest = "all others" if len(sizes) > MOST_CURVES else "unlabelled" if sizes else "all rows"
+        rest = "all others" if len(sizes) > MOST_CURVES else unnamed if sizes else "all rows"
         return cls(tuple(name for name in sizes if name in largest), rest)
 
     @property
@@ -64,7 +64,7 @@ class Grouping:
         sizes = view.fold(functools.partial(count_values, formula), _merge_values, formula.names)
         keys = sorted(sizes)
         names = [key if isinstance(key, str) else f"{text}: {key}" for key in keys]
-        curves = Curves.of(dict(zip(names, map(sizes.__getitem__, keys), strict=True)))
+        curves = Curves.of(dict(zip(names, map(sizes.__getitem__, keys), strict=True)), "missing")
         dtype = formula({name: view.fields[name].empty() for name in formula.names}).dtype
         return cls(curves, curves.numbers(names), formula, np.array(keys, dtype))
 
@@ -102,7 +102,7 @@ def count_classes(size: int, columns: Columns) -> Array:
 
 def count_values(formula: Formula, columns: Columns) -> Counter[Any]:
     values, counts = np.unique(formula(columns), return_counts=True)
-    return Counter({key: n for key, n in zip(values.tolist(), counts.tolist(), strict=True) if key == key})
+    return Counter({key: n for key, n in zip(values.tolist(), counts.tolist(), strict=True) if key == key})  # not NaN
 
 
 def _merge_values(counters: Sequence[Counter[Any]]) -> Counter[Any]:

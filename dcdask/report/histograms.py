@@ -155,7 +155,11 @@ def edges_for(sample: Array) -> Array:
     least, low, high, most = np.quantile(sample, [0, 0.003, 0.997, 1], method="nearest")
     whole = is_whole(sample)
     reach = np.inf if low == high or (whole and most - least < BINS) else 0.15 * (high - low)
-    return even_edges(max(least, low - reach), min(most, high + reach), whole)
+    low, high = max(least, low - reach), min(most, high + reach)
+    if whole:
+        return even_edges(np.ceil(low), np.floor(high), whole)
+    step = 10 ** np.floor(np.log10(max((high - low) / 300, 1e-8 * abs(high), 1e-290)))  # a sample's 25.01 was a cut at 25
+    return even_edges(*([low, high] if low == high else [low // step * step, -(-high // step) * step]), whole)
 
 
 def is_whole(values: Array) -> bool:

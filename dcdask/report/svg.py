@@ -24,8 +24,8 @@ _SETTINGS = {
     "xtick.labelcolor": "0.2",
     "ytick.labelcolor": "0.2",
 }
-_INCHES = 3.9, 2.8
-_MARGINS = {"left": 0.185, "right": 0.965, "bottom": 0.165, "top": 0.95}  # fixed, as a layout engine draws twice
+_INCHES = 3.5, 2.6
+_MARGINS = {"left": 0.205, "right": 0.96, "bottom": 0.175, "top": 0.96}  # fixed, as a layout engine draws twice
 
 
 def svg(draw: Callable[[Any], object], description: str) -> Markup:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
-from dcdask.markup import bar, beside, counted, facts, folded, percent, soft, table, tag
+from dcdask.markup import Figures, bar, counted, facts, folded, percent, soft, table, tag
 from dcdask.report.cards import batch_table
 from dcdask.report.drawing import colour
 from dcdask.report.findings import Finding
@@ -65,14 +65,14 @@ def ledger(survey: Survey) -> Iterator[Markup]:
         return
     totals, last = np.sum(ledgers, axis=0).tolist(), len(view.ledger) - 1
     lines = [
-        (name if at in (0, last) else f"\N{MINUS SIGN} {name}", count)
+        (name if at in (0, last) else soft("less: ") + name, count)
         for at, (name, count) in enumerate(zip(view.ledger, totals, strict=True))
         if count or name != "unmatched"
     ]
     read = max(totals[0], 1)
     yield table(["", "rows", "of those read", ""], [[n, c, percent(c / read), bar(c / read)] for n, c in lines], 500)
     if totals[-1] != len(view):
-        yield tag("p", soft(f"That was the conversion. This view has {counted(len(view), 'row')}."))
+        yield soft(f"That was the conversion. This view has {counted(len(view), 'row')}.")
 
 
 def classes(survey: Survey) -> Iterator[Markup]:
@@ -87,7 +87,7 @@ def classes(survey: Survey) -> Iterator[Markup]:
     ]
     total = [tag("b", "all"), *counts.sum(axis=0), "", ""]
     header = ["class", *survey.class_rows, "all", "share", ""]
-    yield beside(table(header, [total, *lines], 1000), batch_table(view))
+    yield table(header, [total, *lines], 1000)
 
 
 def _dot(colour: str) -> Markup:
@@ -107,7 +107,7 @@ def files(survey: Survey, found: Sequence[Finding]) -> Iterator[Markup]:
             file.entries,
             percent(file.ledger[-1] / file.ledger[0]) if file.ledger and file.ledger[0] else "",
             rows.get(file.identity, 0),
-            format_bytes(sum(part.nbytes for part in file.parts)),
+            Figures(format_bytes(sum(part.nbytes for part in file.parts))),
         ]
         for file in sorted(view.files, key=lambda file: file.path not in odd)
     ]
@@ -117,8 +117,8 @@ def files(survey: Survey, found: Sequence[Finding]) -> Iterator[Markup]:
 
 
 def common_folder(paths: Sequence[str]) -> str:
-    start = os.path.commonprefix(list(paths))
-    return start[: start.rfind("/") + 1]
+    shared = os.path.commonprefix([path.split("/")[:-1] for path in paths])  # noqa: RUF071 (whole folders, also of URLs)
+    return "".join(f"{folder}/" for folder in shared)
 
 
 def provenance(survey: Survey, origin: Origin) -> Iterator[Markup]:
@@ -132,4 +132,5 @@ def provenance(survey: Survey, origin: Origin) -> Iterator[Markup]:
             "this report": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         }
     )
+    yield folded("What a batch holds", batch_table(survey.view))
     yield folded("The pipeline", tag("pre", survey.view.pipeline.to_yaml()))

@@ -28,12 +28,13 @@ def training_spectra(weighter: Weighter) -> dict[str, Array]:
 @dataclass(frozen=True, eq=False)
 class Control:
     spectra: dict[str, Array]  # for each axis (2, curves, bins): the sums of |w| and of K |w|
+    outside: Array  # for each axis: the rows beyond its edges
     sums: Array  # (4, curves): rows, and the sums of K, of the weight and of its square
 
     @classmethod
     def merge(cls, pieces: Sequence["Control"]) -> "Control":
         spectra = {name: np.sum([piece.spectra[name] for piece in pieces], axis=0) for name in pieces[0].spectra}
-        return cls(spectra, np.sum([piece.sums for piece in pieces], axis=0))
+        return cls(spectra, np.sum([p.outside for p in pieces], axis=0), np.sum([p.sums for p in pieces], axis=0))
 
     @property
     def effective_rows(self) -> Array:
@@ -58,7 +59,9 @@ class Controller:
         groups, count = curves.numbers(list(weighter.keep))[weighing.classes(columns)], len(curves.names)
         keep, sizes = weighter.probabilities(weighing, columns), np.abs(weighing.values(columns))
         edges = list(weighter.bins.values())
-        cells = cells_of([columns[name].values for name in weighing.bins], edges, weighter.outside, rows)
+        values = [columns[name].values for name in weighing.bins]
+        cells = cells_of(values, edges, weighter.outside, rows)
+        outside = [np.count_nonzero((x < axis[0]) | (x > axis[-1])) for x, axis in zip(values, edges, strict=True)]
         shape, inside = [len(axis) - 1 for axis in edges], cells >= 0
         spectra = {}
         for at, (name, bins) in enumerate(zip(weighter.bins, shape, strict=True)):
@@ -66,4 +69,5 @@ class Controller:
             sums = [np.bincount(slots, each[inside], count * bins) for each in (sizes, keep * sizes)]
             spectra[name] = np.reshape(sums, (2, count, bins))
         weights = self.weights(columns)
-        return Control(spectra, np.array([np.bincount(groups, w, count) for w in (None, keep, weights, weights**2)]))
+        totals = [np.bincount(groups, each, count) for each in (None, keep, weights, weights**2)]
+        return Control(spectra, np.array(outside), np.array(totals))
