@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -158,15 +158,17 @@ class Group:
         for name in self._pinned:
             self._array(name).check()
 
-    def read(self, start: int, stop: int, names: Iterable[str], hollow: Collection[str] = ()) -> Columns:
-        """Lists of numbers named in `hollow` come with their offsets, and with values of no width."""
-        places, columns = {name: self.columns[name] for name in names}, {}
+    def read(self, start: int, stop: int, names: Iterable[str]) -> Columns:
         with decoding(self.storage, self._key):
-            for name in hollow:
-                if (place := places.get(name)) and place.counts and not place.text:
-                    _, offsets = self._elements(place.counts, start, stop)
-                    columns[name] = Column(np.empty((offsets[-1], 0)), offsets, places.pop(name).arrangement)
-            return columns | self._read(start, stop, places)
+            return self._read(start, stop, {name: self.columns[name] for name in names})
+
+    def lengths(self, start: int, stop: int, name: str) -> Array:
+        """The lengths of a column's lists, without decoding numbers."""
+        with decoding(self.storage, self._key):
+            place = self.columns[name]
+            if place.counts and not place.text:
+                return np.diff(self._elements(place.counts, start, stop)[1])
+            return np.diff(self._read(start, stop, {name: place})[name].offsets)  # type: ignore[arg-type]
 
     def _read(self, start: int, stop: int, places: dict[str, _Place]) -> Columns:
         demand(stop <= self.rows, f"{stop} rows")
