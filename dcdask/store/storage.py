@@ -5,13 +5,15 @@ import os
 import shutil
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar, TypeVar
 
 from dcdask.errors import DamagedStoreError, StoreError, UsageError
 from dcdask.retry import retried
 
+T = TypeVar("T")
 Bytes = bytes | memoryview
 
 
@@ -20,6 +22,12 @@ class Storage(ABC):
     """Reads raise FileNotFoundError for an absent key. Every other failure is a StoreError."""
 
     url: str
+    readers: ClassVar[int] = 0  # how many threads it takes to hide the wait for its answers
+
+    def _path(self, key: str) -> str:
+        if key.startswith("/") or ".." in key.split("/"):
+            raise DamagedStoreError(f"{self.url} refers to '{key}', which is outside it. Restore it from a copy.")
+        return f"{self.url}/{key}"
 
     @abstractmethod
     def read(self, key: str, start: int = 0, size: int | None = None) -> bytes:
@@ -53,10 +61,9 @@ class Storage(ABC):
 class Folder(Storage):
     """A folder on a local or shared POSIX file system."""
 
-    def _path(self, key: str) -> str:
-        if key.startswith("/") or ".." in key.split("/"):
-            raise DamagedStoreError(f"{self.url} refers to '{key}', which is outside it. Restore it from a copy.")
-        return f"{self.url}/{key}"
+    def _refuse_outside(self, path: str) -> None:
+        if not Path(os.path.realpath(os.path.dirname(path))).is_relative_to(os.path.realpath(self.url)):
+            raise StoreError(f"{path} lies behind a link that leaves the store, so it is not touched. Remove the link.")
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
@@ -70,9 +77,12 @@ class Folder(Storage):
 
     def read(self, key: str, start: int = 0, size: int | None = None) -> bytes:
         def attempt() -> bytes:
-            with open(self._path(key), "rb") as file:
+            with open(self._path(key), "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)) as file:
+                left = os.fstat(file.fileno()).st_size - start  # a pipe or a device has no size, and is not read
+                if left <= 0:
+                    return b""
                 file.seek(start)
-                return file.read(size)
+                return file.read(left if size is None else min(size, left))
 
         try:
             return retried(attempt)
@@ -114,36 +124,43 @@ class Folder(Storage):
                 os.unlink(draft)
 
     def _put(self, path: str, pieces: Sequence[Bytes]) -> None:
+        self._refuse_outside(path)
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, "xb") as file:
             file.writelines(pieces)
             file.flush()
             os.fsync(file.fileno())
 
-    def names(self, folder: str = "") -> list[str]:
+    def _listed(self, folder: str, listing: Callable[[], T]) -> T:
         try:
-            return sorted(retried(lambda: os.listdir(self._path(folder))))
-        except FileNotFoundError:
-            return []
+            return retried(listing)
         except OSError as error:
             raise StoreError(f"Cannot list {self._path(folder)}: {error.strerror}. Check the path.") from None
 
+    def names(self, folder: str = "") -> list[str]:
+        def listing() -> list[str]:
+            with contextlib.suppress(FileNotFoundError):
+                return sorted(os.listdir(self._path(folder)))
+            return []
+
+        return self._listed(folder, listing)
+
     def sizes(self, folder: str) -> dict[str, int]:
+        return self._listed(folder, lambda: self._sizes(folder))
+
+    def _sizes(self, folder: str) -> dict[str, int]:
         found: dict[str, int] = {}
         with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._path(folder)) as entries:
             for entry in entries:
                 key = f"{folder}/{entry.name}".lstrip("/")
                 with contextlib.suppress(FileNotFoundError):
-                    found |= self.sizes(key) if entry.is_dir(follow_symlinks=False) else {key: entry.stat().st_size}
+                    found |= self._sizes(key) if entry.is_dir(follow_symlinks=False) else {key: entry.stat().st_size}
         return found
 
     def delete(self, key: str) -> None:
         path = self._path(key)
         with self._writing(), contextlib.suppress(FileNotFoundError):
-            if not Path(path).parent.resolve().is_relative_to(Path(self.url).resolve()):
-                raise StoreError(
-                    f"{path} lies behind a link that leaves the store, so it is not deleted. Remove the link."
-                )
+            self._refuse_outside(path)
             if os.path.isdir(path) and not os.path.islink(path):
                 shutil.rmtree(path)
             else:
@@ -160,6 +177,10 @@ def _sync_folder(path: str) -> None:
 
 def storage_at(location: str | os.PathLike[str]) -> Storage:
     url = os.fspath(location).removeprefix("file://")
+    if url.startswith("s3://"):
+        from dcdask.store.bucket import Bucket
+
+        return Bucket(url.rstrip("/"))
     if "://" in url:
-        raise UsageError(f"A store cannot be kept on {url.split('://')[0]}://. Give a folder.")
+        raise UsageError(f"A store cannot be kept on {url.split('://')[0]}://. Give a folder, or s3://BUCKET/NAME.")
     return Folder(os.path.abspath(os.path.expanduser(url)))
