@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import pickle
 import queue
 import time
 import uuid
@@ -16,6 +17,21 @@ from dcdask.errors import RunError
 from dcdask.execution.executor import A, Executor, R, in_order, task_name
 
 _BACKLOG = 5000  # tasks that the scheduler sees at once: enough for a farm to scale by
+_TOGETHER = 100  # tasks submitted, or results fetched, in one message
+
+
+class _Call:
+    """Dask neither searches nor logs it, and the scheduler needs none of the modules that it refers to."""
+
+    def __init__(self, function: bytes, item: bytes) -> None:
+        self.function, self.item = function, item
+
+
+_function = functools.lru_cache(maxsize=2)(pickle.loads)  # what it has worked out serves the worker's next task too
+
+
+def _run(call: _Call) -> Any:
+    return _function(call.function)(pickle.loads(call.item))
 
 
 class Distributed(Executor):
@@ -35,47 +51,64 @@ class Distributed(Executor):
 
     @property
     def dashboard(self) -> str | None:
-        return self.client.dashboard_link if self.is_started else None
+        if not self.is_started:
+            return None
+        local = getattr(self.client.cluster, "scheduler_spec", None)
+        return self.client.dashboard_link if not local or local["options"].get("dashboard", True) else None
 
     @property
     def width(self) -> int:
         with self._failures():
             return max(1, sum(self.client.nthreads().values()))
 
-    def _submit(self, function: Callable[[A], R], item: A) -> Any:
-        # A partial hides the arguments from Dask, which would search and hash them.
-        return self.client.submit(functools.partial(function, item), key=f"{task_name(function)}-{uuid.uuid4().hex}")
+    def _submitter(self, function: Callable[[A], R]) -> Callable[[Iterable[A]], list[Any]]:
+        import cloudpickle
+
+        name, pickled = task_name(function), cloudpickle.dumps(function)
+
+        def submit(items: Iterable[A]) -> list[Any]:
+            calls = [_Call(pickled, cloudpickle.dumps(item)) for item in items]
+            return self.client.map(_run, calls, key=[f"{name}-{uuid.uuid4().hex}" for _ in calls]) if calls else []
+
+        return submit
 
     def stream(
         self, function: Callable[[A], R], items: Iterable[A], ahead: int | None = None
     ) -> Generator[R, None, None]:
         pending: deque[Any] = deque()
-        items = iter(items)
+        items, submit = iter(items), self._submitter(function)
         for first in items:  # with no item, the client is never asked for
             with self._failures(), self._cancelling(pending):
-                submit = functools.partial(self._submit, function)
                 yield from in_order(
-                    submit, self._result, itertools.chain([first], items), pending, ahead or 2 * self.width + 2
+                    lambda item: submit([item])[0],
+                    self._result,
+                    itertools.chain([first], items),
+                    pending,
+                    ahead or 2 * self.width + 2,
                 )
 
     def completed(self, function: Callable[[A], R], items: Iterable[A]) -> Generator[R, None, None]:
         pending: set[Any] = set()
         done: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        items = iter(items)
+        items, submit = iter(items), self._submitter(function)
         with self._failures(), self._cancelling(pending):
             while True:
-                for item in itertools.islice(items, _BACKLOG - len(pending)):
-                    pending.add(future := self._submit(function, item))
-                    future.add_done_callback(done.put)
+                while len(pending) + _TOGETHER <= _BACKLOG and (futures := submit(itertools.islice(items, _TOGETHER))):
+                    pending.update(futures)
+                    for future in futures:
+                        future.add_done_callback(done.put)
                 if not pending:
                     return
                 try:
-                    future = done.get(timeout=1)
+                    futures = [done.get(timeout=1), *(done.get() for _ in range(min(done.qsize(), _TOGETHER)))]
                 except queue.Empty:
                     self._check_workers()
                     continue
-                yield self._result(future)
-                pending.remove(future)
+                results = self._result(futures)
+                for future in futures:
+                    pending.remove(future)
+                    future.release()
+                yield from results
 
     def _compute(self, graph: Any) -> Any:
         with self._failures(), self._cancelling(pending := [self.client.compute(graph, optimize_graph=False)]):
@@ -101,14 +134,19 @@ class Distributed(Executor):
     def _check_workers(self) -> None:
         if self.client.status != "running":
             raise OSError("the client is no longer connected")
-        states = [worker.get("status") for worker in self.client.scheduler_info(n_workers=-1)["workers"].values()]
-        if "running" in states:
+        if farm := getattr(self.client, "farm", None):  # it knows of the jobs that are yet to start
+            farm.check()
+            return
+        workers = self.client.scheduler_info(n_workers=-1)["workers"]
+        paused = {address for address, worker in workers.items() if worker.get("status") == "paused"}
+        holding = {address for address, tasks in self.client.processing().items() if tasks} if paused else set()
+        if workers.keys() - paused and not (holding and holding <= paused):
             self._idle_since = None
             return
         self._idle_since = self._idle_since or time.monotonic()
         if time.monotonic() - self._idle_since > (patience := limits.worker_wait_seconds()):
             self._idle_since = None
-            cause = "every worker has been paused for lack of memory" if "paused" in states else "it has had no worker"
+            cause = "its workers have been paused for lack of memory" if paused else "it has had no worker"
             raise RunError(
                 f"The Dask cluster cannot go on: {cause} for {patience:g} s. Start workers with 2 GB of memory each "
                 "and try again, or wait longer by setting DCDASK_WORKER_WAIT_SECONDS."

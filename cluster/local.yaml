@@ -1,0 +1,4 @@
+# Worker processes on this machine, on loopback only. `--workers N` does the same without a file.
+kind: local
+workers: 4      # left out: one for each core, 16 at most
+memory: 2GB     # for each worker, which is restarted if it needs more
