@@ -12,8 +12,8 @@ from dcdask.api.base import Facade
 from dcdask.columns import Columns
 from dcdask.loader import Assembler, Batch, Preparer
 from dcdask.loader.options import whole_number
-from dcdask.pipeline.contents import ROW_BYTES
 from dcdask.view import View
+from dcdask.view.slabs import lengths_of
 from dcdask.view.view import Read, scan_blocks
 
 Names = str | Sequence[str]
@@ -62,7 +62,7 @@ class Arrays(Facade):
         from dcdask.pipeline.outputs import stored_name
 
         view = self.view
-        everything = [name for name in view.fields if name not in (ROW_BYTES, "source_id", "weight_scale")]
+        everything = [name for name in view.columns if name not in ("source_id", "weight_scale")]
         names = everything if columns is None else [columns] if isinstance(columns, str) else columns
         stored = {name: stored_name(view.pipeline, view.fields, name) for name in names}
         found = view.read(set(stored.values()))
@@ -78,10 +78,10 @@ def _longest(view: View, preparer: Preparer) -> dict[str, int]:
     open_ended = [output for output in preparer.outputs if output.is_list and output.length is None]
     if not open_ended or not len(view):
         return {}
-    names = [next(name for name in output.columns if view.fields[name].is_list) for output in open_ended]
-    longest = view.fold(functools.partial(_lengths, names), functools.partial(np.max, axis=0), names)
+    names = [lengths_of(next(name for name in each.columns if view.fields[name].is_list)) for each in open_ended]
+    longest = view.fold(functools.partial(_greatest, names), functools.partial(np.max, axis=0), names)
     return {output.key: int(length) for output, length in zip(open_ended, longest, strict=True)}
 
 
-def _lengths(names: list[str], columns: Columns) -> Any:
-    return np.array([np.diff(columns[name].offsets).max(initial=0) for name in names])  # type: ignore[arg-type]
+def _greatest(names: list[str], columns: Columns) -> Any:
+    return np.array([columns[name].values.max(initial=0) for name in names])

@@ -8,6 +8,7 @@ from dcdask.api.base import Facade
 from dcdask.columns import Column
 from dcdask.pipeline import Contents
 from dcdask.pipeline.outputs import stored_name
+from dcdask.view.slabs import SEVERAL
 
 _STATS = ["count", "mean", "std", "min", "max", "missing"]
 
@@ -47,7 +48,7 @@ class Tables(Facade):
         """A line for each source file: its entries, and its rows in this view."""
         import pandas as pd
 
-        rows = self.view.rows_by(lambda slab: slab.identity)
+        rows = self.view.rows_by_file()
         lines = [
             (
                 file.path,
@@ -59,6 +60,7 @@ class Tables(Facade):
                 file.identity,
             )
             for file in self.view.files
+            if file.identity != SEVERAL
         ]
         return pd.DataFrame(lines, columns=["path", "entries", "rows", "parts", "stored_bytes", "sample", "identity"])
 

@@ -1,12 +1,13 @@
 """The block table: a few numbers for each run of rows that is read at once."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
 
-from dcdask.columns import Array
+from dcdask.columns import Array, Field
 
 GROUPS = 32  # beyond this many, classes share the columns of `shares`
 ONE = 2**30  # keep probabilities are summed in these units, so that every sum is exact
@@ -72,6 +73,11 @@ class Blocks(Mixture):
     @property
     def rows(self) -> Array:
         return self.total
+
+
+def item_bytes(field: Field) -> int:
+    """The memory for one value or element; for text, that of a short one."""
+    return 64 if field.is_text else np.dtype(field.dtype).itemsize * math.prod(field.shape)
 
 
 def fixed_point(probabilities: Array) -> Array:

@@ -12,9 +12,8 @@ from dcdask.errors import UnknownNameError, UsageError, listing, suggest
 from dcdask.expressions import Program, Scope
 from dcdask.hashing import digest, fingerprint, row_hash, text_word, unit_interval
 from dcdask.pipeline import Contents
-from dcdask.pipeline.contents import ROW_BYTES
 from dcdask.pipeline.model import key_columns
-from dcdask.view.slabs import Step
+from dcdask.view.slabs import SHARE, Step, lengths_of
 from dcdask.view.view import View
 
 By = str | Sequence[str] | None
@@ -42,7 +41,7 @@ class Formula:
 
     def __init__(self, view: View, text: str) -> None:
         self.text = text
-        self.stored = {name: name for name in view.fields if name != ROW_BYTES} | Contents(view.pipeline).metadata
+        self.stored = {name: name for name in view.columns} | Contents(view.pipeline).metadata
         definitions = {name: value for name, value in view.pipeline.define.items() if name not in self.stored}
         self.program = Program([text], definitions)
         for name in sorted(self.program.names - self.stored.keys()):
@@ -71,6 +70,18 @@ class Filter(Choice):
 
     def keeps(self, columns: Columns) -> Array:
         return self.formula.scope(columns).test(self.formula.text)
+
+
+class AtMost(Choice):
+    def __init__(self, lists: Sequence[str], length: int) -> None:
+        self.names, self.length = frozenset(map(lengths_of, lists)), length
+
+    @property
+    def key(self) -> str:
+        return fingerprint("at most", sorted(self.names), self.length)
+
+    def keeps(self, columns: Columns) -> Array:
+        return np.max([columns[name].values for name in self.names], axis=0) <= self.length
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,14 +119,39 @@ class InBucket(Choice):
         return (self.partition.buckets(self.partition.hashes(columns)) == self.bucket) == self.inside
 
 
+class WithinShare(Choice):
+    def __init__(self, partition: Partition) -> None:
+        self.partition, self.names = partition, frozenset({SHARE, *partition.keys})
+
+    @property
+    def key(self) -> str:
+        return fingerprint("share", self.partition.keys, self.partition.seed)
+
+    def keeps(self, columns: Columns) -> Array:
+        return unit_interval(self.partition.hashes(columns)) < columns[SHARE].values
+
+
 def filtered(view: View, text: str) -> View:
     return view.then(Filter(Formula(view, text)))
+
+
+def at_most(view: View, lists: Sequence[str], length: int) -> View:
+    """The rows in which none of these stored lists is longer."""
+    return view.then(AtMost(lists, length))
 
 
 def sampled(view: View, fraction: float, seed: int) -> View:
     if not 0 <= fraction <= 1:
         raise UsageError(f"frac is {fraction}. Give a number from 0 to 1.")
     return view.then(InBucket(_partition(view, view.row_key, seed, [fraction], None), 0), draws=view.draws + 1)
+
+
+def drawn(view: View, seed: int) -> View:
+    """One draw, for good, of the rows that the shares of a mix would draw for each epoch."""
+    if SHARE not in view.fields:
+        return view
+    fields = {name: own for name, own in view.fields.items() if name != SHARE}
+    return view.then(WithinShare(_partition(view, view.row_key, seed, [], None)), fields=fields, draws=view.draws + 1)
 
 
 def random_split(view: View, fraction: float, by: By, stratify: bool | str | None, seed: int) -> tuple[View, View]:
@@ -170,7 +206,7 @@ def _keys(view: View, by: By) -> Sequence[str]:
     keys = key_columns(given or contents.keys or ["source_entry"])
     for name in keys:
         if name not in view.fields:
-            raise UnknownNameError(f"The store has no column '{name}' to split by. {suggest(name, view.fields)}")
+            raise UnknownNameError(f"The store has no column '{name}' to split by. {suggest(name, view.columns)}")
         if view.fields[name].is_list or view.fields[name].shape:
             raise UsageError(f"'{name}' is {view.fields[name].describe()}. Split by one value for each row.")
     return keys

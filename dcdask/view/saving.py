@@ -12,8 +12,8 @@ from dcdask.pipeline.contents import ROW_BYTES
 from dcdask.store import leases
 from dcdask.store.parts import Part, find_record
 from dcdask.store.storage import Storage
-from dcdask.store.versions import Manifest, Store
-from dcdask.view.slabs import CONSTANT_FIELDS
+from dcdask.store.versions import Manifest, SourceFile, Store
+from dcdask.view.slabs import CONSTANT_FIELDS, SEVERAL
 from dcdask.view.stored import slabs_of, version_of
 from dcdask.view.view import Read, View, joined
 from dcdask.view.writing import PART_BYTES, Inventory, write_rows
@@ -32,7 +32,7 @@ def save(view: View, store: Store) -> Manifest:
     )
     store.create()
     with leases.hold(store.storage, "write") as lease:
-        saved, inventory = written(view, store.storage)
+        saved, inventory = _written(view, store.storage)
         if latest and latest.signature == signature and latest.parts == [p for file in saved.files for p in file.parts]:
             return latest
         class_rows = dict(zip(view.splits, inventory.class_rows, strict=True))
@@ -44,7 +44,7 @@ def save(view: View, store: Store) -> Manifest:
                 return published
 
 
-def written(view: View, storage: Storage) -> tuple[View, Inventory]:
+def _written(view: View, storage: Storage) -> tuple[View, Inventory]:
     """The same rows in the same order, read from new parts in `storage`."""
     names = [
         name for name, field in view.fields.items() if name != ROW_BYTES and field is not CONSTANT_FIELDS.get(name)
@@ -54,11 +54,14 @@ def written(view: View, storage: Storage) -> tuple[View, Inventory]:
     by_file: dict[tuple[str, float], list[tuple[int, Part, Inventory]]] = {}
     for place, (run, result) in enumerate(zip(runs, view.executor.stream(task, runs), strict=True)):
         by_file.setdefault((run[0][0].identity, run[0][0].weight_scale), []).append((place, *result))
-    known = {file.identity: file for file in view.files}
+    known = {file.identity: file for file in view.files} | {SEVERAL: SourceFile(SEVERAL, SEVERAL, [], 0, {})}
     files = [
         replace(known[identity], parts=[part for _, part, _ in own], weight_scale=scale, survey={})
         for (identity, scale), own in by_file.items()
     ]
+    if any(identity == SEVERAL for identity, _ in by_file):  # any of the others may have rows in those parts
+        listed = {file.identity for file in files}
+        files += [replace(file, parts=[], survey={}) for file in view.files if file.identity not in listed]
     placed = {
         place: replace(each, blocks=replace(each.blocks, slab=each.blocks.slab + number * len(splits)))
         for number, (place, _, each) in enumerate(itertools.chain(*by_file.values()))
@@ -66,7 +69,8 @@ def written(view: View, storage: Storage) -> tuple[View, Inventory]:
     inventory = Inventory.merge([placed[place] for place in range(len(runs))])
     slabs = slabs_of(storage, files, splits, inventory.fields, view.classes)
     fields = CONSTANT_FIELDS | inventory.fields
-    return replace(view, fields=fields, slabs=slabs, blocks=inventory.blocks, files=files, known_keep=None), inventory
+    saved = replace(view, fields=fields, slabs=slabs, blocks=inventory.blocks, files=files, known_keep=None)
+    return saved.recounted() if saved.kinds.origins > 1 else saved, inventory
 
 
 def _runs(view: View) -> Iterator[list[Read]]:
@@ -85,8 +89,12 @@ def save_rows(
     reads: list[Read],
 ) -> tuple[Part, Inventory]:
     first = reads[0][0]
-    made_from = [(slab.part.folder, [step.key for step in slab.steps], a, b) for slab, a, b in reads]
-    name = fingerprint(made_from, sorted(names), splits, classes, first.shelf.dtypes)
+    made_from = [
+        (slab.part.fingerprint, slab.part.group_digest, [step.key for step in slab.steps], a, b) for slab, a, b in reads
+    ]
+    name = fingerprint(
+        made_from, sorted(names), splits, classes, [(name, each.dtype) for name, each in first.shelf.fields.items()]
+    )
     record = find_record(storage, name)
     if record is None:
         columns = concatenate([slab.read(start, stop, names) for slab, start, stop in joined(reads)])

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from dcdask.columns import Array, Columns, Field, constant
+from dcdask.columns import Array, Column, Columns, Field, constant
 from dcdask.errors import DamagedStoreError
 from dcdask.hashing import text_word
 from dcdask.store.parts import Part, cached_group
+from dcdask.store.sealed import decoding, demand
 from dcdask.store.storage import Storage
+from dcdask.view.scratch import Scratch
 
 # Columns that are the same throughout a slab, and so are not stored unless a part mixes files.
 CONSTANT_FIELDS = {
@@ -20,6 +22,22 @@ CONSTANT_FIELDS = {
     "split": Field("object"),
     "weight_scale": Field("float64"),
 }
+# Columns that views keep for themselves. No user's name holds a backtick.
+PART_ROW = "`row"  # the row's number in its part; never stored
+ORIGIN = "`origin"  # in a mix: the number of the row's collection
+SHARE = "`share"  # in a mix: the probability that an epoch keeps the row
+_LENGTHS = "`lengths "
+SEVERAL = "(several files)"  # the path and identity of a slab whose rows were copied from all over a view
+
+
+def lengths_of(name: str) -> str:
+    """A column that can be read from any view: the length of each of these lists. It decodes no elements."""
+    return _LENGTHS + name
+
+
+def measured_list(name: str) -> str | None:
+    """The inverse of `lengths_of`; None for any other column."""
+    return name.removeprefix(_LENGTHS) if name.startswith(_LENGTHS) else None
 
 
 class Step(ABC):
@@ -44,8 +62,9 @@ class Shelf:
 
     storage: Storage
     opening: str
-    dtypes: Mapping[str, str]  # files may hold a column in different types: this one holds them all
+    fields: Mapping[str, Field]  # files may hold a column in different types: this one holds them all
     classes: Sequence[str]
+    scratch: Scratch | None = None  # where the parts are temporary
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -71,6 +90,8 @@ class Slab:
         try:
             columns = self._stored(start, stop, wanted.pop())
         except DamagedStoreError as error:
+            if self.shelf.scratch:
+                raise DamagedStoreError(f"{error} It is a temporary copy of rows: make the view again.") from None
             raise DamagedStoreError(
                 f"{error} The part {self.part.fingerprint} was made from {self.path}. "
                 f"Rebuild it with `dcdask validate --repair {self.shelf.storage.url}`."
@@ -81,15 +102,29 @@ class Slab:
 
     def _stored(self, start: int, stop: int, names: Collection[str]) -> Columns:
         group = cached_group(self.shelf.storage, self.part, self.shelf.opening)
-        columns = group.read(start, stop, [name for name in names if name in group.columns])
-        for name, column in columns.items():
-            columns[name] = column.with_values(column.values.astype(self.shelf.dtypes[name], copy=False))
-        if "label" in columns and group.class_names is not None:
-            numbers = class_numbers(group.class_names, self.shelf.classes)
-            columns["label"] = columns["label"].with_values(numbers[columns["label"].values])
-        for name in set(names) - columns.keys():
-            columns[name] = constant(self._constant(name), stop - start, CONSTANT_FIELDS[name].dtype)
+        with decoding(self.shelf.storage, self.part.folder):
+            columns = group.read(start, stop, [name for name in names if name in group.columns])
+            for name, column in columns.items():  # kernels trust these types, and a manifest could be forged
+                field = self.shelf.fields[name]
+                kind = column.offsets is not None, column.values.shape[1:], column.is_text
+                demand(kind == field.kind, f"the manifest's type for '{name}'")
+                columns[name] = column.with_values(column.values.astype(field.dtype, copy=False))
+            if "label" in columns and self.shelf.classes:
+                columns["label"] = Column(self._labels(columns["label"].values, group.class_names))
+            for name in set(names) - columns.keys():
+                if name == PART_ROW:
+                    columns[name] = Column(np.arange(start, stop))
+                elif measured := measured_list(name):
+                    columns[name] = Column(group.lengths(start, stop, measured))
+                else:
+                    columns[name] = constant(self._constant(name), stop - start, CONSTANT_FIELDS[name].dtype)
         return columns
+
+    def _labels(self, stored: Array, own_classes: Sequence[str] | None) -> Array:
+        classes = self.shelf.classes
+        labels = stored if own_classes is None else class_numbers(own_classes, classes)[stored]
+        demand(labels.min(initial=0) >= -1 and labels.max(initial=0) < len(classes), "labels of the version's classes")
+        return labels
 
     def _constant(self, name: str) -> Any:
         if name == "source_id":

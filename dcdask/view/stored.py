@@ -11,8 +11,9 @@ from dcdask.columns import Array, Field
 from dcdask.execution import Executor
 from dcdask.pipeline import Pipeline
 from dcdask.stats import Stats
+from dcdask.store.sealed import decoding
 from dcdask.store.storage import Storage
-from dcdask.store.versions import Manifest, SourceFile, Store
+from dcdask.store.versions import Manifest, SourceFile, Store, manifest_key
 from dcdask.view.blocks import Blocks, Mixture
 from dcdask.view.slabs import CONSTANT_FIELDS, Shelf, Slab
 from dcdask.view.view import View
@@ -35,7 +36,7 @@ def slabs_of(
     classes: Sequence[str],
 ) -> list[Slab]:
     """A slab for each part and split: that of part p and split s has the number `p * len(splits) + s`."""
-    shelf = Shelf(storage, uuid.uuid4().hex, {name: field.dtype for name, field in types.items()}, classes)
+    shelf = Shelf(storage, uuid.uuid4().hex, types, classes)
     return [
         Slab(shelf, part, file.path, file.identity, split, file.weight_scale)
         for file in files
@@ -45,6 +46,11 @@ def slabs_of(
 
 
 def view_of(storage: Storage, manifest: Manifest, table: Mapping[str, Array], executor: Executor) -> View:
+    with decoding(storage, manifest_key(manifest.version)):
+        return _view_of(storage, manifest, table, executor)
+
+
+def _view_of(storage: Storage, manifest: Manifest, table: Mapping[str, Array], executor: Executor) -> View:
     types = {name: Field.from_json(field) for name, field in manifest.fields.items()}
     keep = Mixture(*(table[f"keep_{f.name}"] for f in fields(Mixture))) if "keep_total" in table else None
     return View(

@@ -3,9 +3,10 @@
 import contextlib
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,14 +14,15 @@ from dcdask.columns import Array, Columns, Field, concatenate, row_count, take
 from dcdask.errors import UnknownNameError, UsageError, suggest
 from dcdask.execution import Executor
 from dcdask.execution.executor import FAN_IN
-from dcdask.hashing import digest, fingerprint
+from dcdask.hashing import digest, fingerprint, text_word
 from dcdask.pipeline import Pipeline
 from dcdask.pipeline.contents import ROW_BYTES
 from dcdask.stats import Stats, Tallier, Tally
-from dcdask.stats.weighter import Weighing, Weighter
+from dcdask.stats.weighter import Weighing
 from dcdask.store.versions import SourceFile
-from dcdask.view.blocks import Blocks, Mixture, class_counts, fixed_point
-from dcdask.view.slabs import Slab, Step
+from dcdask.view.blocks import ONE, Blocks, Mixture, class_counts
+from dcdask.view.keeping import Keeping, Kinds
+from dcdask.view.slabs import CONSTANT_FIELDS, ORIGIN, SEVERAL, SHARE, Slab, Step
 
 R = TypeVar("R")
 Read = tuple[Slab, int, int]
@@ -56,10 +58,30 @@ class View:
                 found[key(slab)] = found.get(key(slab), 0) + int(rows)
         return found
 
+    def rows_by_file(self) -> dict[str, int]:
+        """By the files' identities."""
+        rows = Counter(self.rows_by(lambda slab: slab.identity))
+        if SEVERAL in rows:
+            identities = {text_word(file.identity): file.identity for file in self.files}
+            copied = self.only(np.array([slab.identity == SEVERAL for slab in self.slabs])[self.blocks.slab])
+            for counts in copied.scan(_count_files, ["source_id"]):
+                rows.update({identities[word]: count for word, count in counts.items() if word in identities})
+        return rows
+
     @property
     def splits(self) -> dict[str, int]:
         rows = self.rows_by(lambda slab: slab.split)
         return {name: rows[name] for name in [*self.pipeline.split_names, *rows] if name in rows}
+
+    @property
+    def columns(self) -> list[str]:
+        """Those of `fields` that users can name."""
+        return [name for name in self.fields if name not in (ROW_BYTES, ORIGIN, SHARE)]
+
+    @property
+    def mixes_files(self) -> bool:
+        """Whether a slab may hold rows of several files."""
+        return self.fields["source_id"] is not CONSTANT_FIELDS["source_id"]
 
     def only(self, blocks: Array | slice) -> "View":
         return replace(self, blocks=self.blocks[blocks], known_keep=self.known_keep and self.known_keep[blocks])
@@ -70,18 +92,24 @@ class View:
             raise UnknownNameError(f"There is no split '{name}'. {suggest(str(name), known)}")
         return self.only(np.array([slab.split == name for slab in self.slabs], bool)[self.blocks.slab])
 
-    def then(self, step: Step, **changes: object) -> "View":
+    def then(self, step: Step, **changes: Any) -> "View":
         """The view with one more step, counted afresh. `changes` are to the schema that the step gives."""
-        view = replace(self, slabs=[slab.then(step) for slab in self.slabs], known_keep=None, **changes)  # type: ignore[arg-type]
-        labelled = bool(view.pipeline.labels)
-        found = list(view.scan(functools.partial(_count, labelled), [ROW_BYTES, *["label"] * labelled]))
+        return replace(self, slabs=[slab.then(step) for slab in self.slabs], **changes).recounted()
+
+    def recounted(self) -> "View":
+        """The view with a block table that describes what its slabs give now."""
+        found = list(self.scan(functools.partial(_count, self.kinds), {ROW_BYTES, *self.kinds.names}))
         nbytes = np.array([size for size, _ in found], np.int64)
-        blocks = replace(view.blocks, nbytes=nbytes, **vars(view._mixture(counts for _, counts in found)))
-        return replace(view, blocks=blocks[blocks.rows > 0])
+        blocks = replace(self.blocks, nbytes=nbytes, **vars(self._mixture(counts for _, counts in found)))
+        return replace(self, blocks=blocks[blocks.rows > 0], known_keep=None)
+
+    @property
+    def kinds(self) -> Kinds:
+        return Kinds.of(bool(self.pipeline.labels), len(self.classes), self.fields)
 
     def _mixture(self, counts: Iterable[Array]) -> Mixture:
         lines = [each + np.array([block, 0, 0]) for block, each in enumerate(counts)]
-        return Mixture.of(np.concatenate([np.empty((0, 3), np.int64), *lines]), len(self.blocks), len(self.classes))
+        return Mixture.of(np.concatenate([np.empty((0, 3), np.int64), *lines]), len(self.blocks), self.kinds.count)
 
     def with_stats(self, stats: Stats) -> "View":
         return replace(self, stats=stats, known_keep=None)
@@ -94,13 +122,35 @@ class View:
         tally = self.fold(tallier, Tally.merge, tallier.names)
         return Stats.measure(self.pipeline, self.fields, self.classes, tally, self.fold)
 
+    def keeping(self, resample: bool, fraction: float = 1.0) -> Keeping | None:
+        """What gives each row's probability of being in an epoch; None where every row is."""
+        weighter, shared = self.stats.weighter if resample else None, SHARE in self.fields
+        if weighter is None and not shared and fraction == 1:
+            return None
+        return Keeping(Weighing.of(self.pipeline), weighter, shared, fraction)
+
+    def kept(self, keeping: Keeping) -> Mixture:
+        """Each block's sum of the probabilities that one of this view's `keeping` gives."""
+        key = (keeping.weighter is not None, keeping.shared, keeping.fraction)
+        if key not in self._kept:
+            sums = self.scan(functools.partial(_sum_keep, keeping, self.kinds), keeping.names | self.kinds.names)
+            self._kept[key] = self._mixture(sums)
+        return self._kept[key]
+
+    @property
+    def expected_rows(self) -> float:
+        """In an epoch without resampling."""
+        keeping = self.keeping(False)
+        return int(self.kept(keeping).total.sum()) / ONE if keeping else len(self)
+
     @functools.cached_property
+    def _kept(self) -> dict[tuple[bool, bool, float], Mixture]:
+        return {(True, False, 1.0): self.known_keep} if self.known_keep else {}
+
+    @property
     def keep(self) -> Mixture | None:
-        """Each block's sum of keep probabilities; None where every row is kept."""
-        if self.known_keep is not None or self.stats.weighter is None:
-            return self.known_keep
-        weighing = Weighing.of(self.pipeline)
-        return self._mixture(self.scan(functools.partial(_sum_keep, weighing, self.stats.weighter), weighing.names))
+        """Each block's sum of the weighter's K, as a version stores it."""
+        return self.stats.weighter and self.kept(Keeping(Weighing.of(self.pipeline), self.stats.weighter))
 
     @functools.cached_property
     def identity(self) -> str:
@@ -172,14 +222,13 @@ def fold_blocks(
     return merged((function(slab.read(start, stop, names)) for slab, start, stop in joined(reads)), merge)
 
 
-def labels_of(columns: Columns, labelled: bool) -> Array:
-    return columns["label"].values if labelled else np.full(row_count(columns), -1)
+def _count(kinds: Kinds, columns: Columns) -> tuple[int, Array]:
+    return int(columns[ROW_BYTES].values.sum()), class_counts(kinds(columns), 0)
 
 
-def _count(labelled: bool, columns: Columns) -> tuple[int, Array]:
-    return int(columns[ROW_BYTES].values.sum()), class_counts(labels_of(columns, labelled), 0)
+def _count_files(columns: Columns) -> Counter[int]:
+    return Counter(columns["source_id"].values.tolist())
 
 
-def _sum_keep(weighing: Weighing, weighter: Weighter, columns: Columns) -> Array:
-    keep = fixed_point(weighter.probabilities(weighing, columns))
-    return class_counts(labels_of(columns, "label" in weighing.names), 0, keep)
+def _sum_keep(keeping: Keeping, kinds: Kinds, columns: Columns) -> Array:
+    return class_counts(kinds(columns), 0, keeping(columns))

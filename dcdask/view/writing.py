@@ -1,5 +1,6 @@
 """Rows into a part, cut into blocks; and the contents of many parts as one table."""
 
+import functools
 import itertools
 import json
 from collections.abc import Mapping, Sequence
@@ -14,8 +15,9 @@ from dcdask.pipeline.contents import ROW_BYTES
 from dcdask.store.parts import Record, write_part
 from dcdask.store.storage import Storage
 from dcdask.view.blocks import Blocks, Mixture, class_counts
-from dcdask.view.slabs import class_numbers
-from dcdask.view.view import labels_of
+from dcdask.view.keeping import labels_of
+from dcdask.view.slabs import PART_ROW, class_numbers
+from dcdask.view.view import View
 
 PART_BYTES = 64_000_000
 BLOCK_BYTES = 1_500_000
@@ -57,6 +59,30 @@ def _cut(sizes: Array, start: int, stop: int) -> list[tuple[int, int]]:
     cost = offsets_of(np.maximum(sizes[start:stop], BLOCK_BYTES // BLOCK_ROWS))
     edges = np.unique(np.searchsorted(cost, np.linspace(0, cost[-1], -(-cost[-1] // BLOCK_BYTES) + 1)))
     return list(itertools.pairwise((start + edges).tolist()))
+
+
+def recut(view: View) -> View:
+    """The same rows, with the blocks that steps have made too large cut smaller."""
+    large = view.blocks.nbytes > 2 * BLOCK_BYTES
+    if not large.any():
+        return view
+    inner = view.only(large).scan(functools.partial(_inner_edges, BLOCK_BYTES), [PART_ROW, ROW_BYTES])
+    starts = [
+        np.append(start, next(inner)) if is_large else [start]
+        for start, is_large in zip(view.blocks.start, large, strict=True)
+    ]
+    counts = np.array(list(map(len, starts)))
+    blocks, start = view.blocks[np.repeat(np.arange(len(counts)), counts)], np.concatenate(starts)
+    stop = np.roll(start, -1)
+    stop[np.cumsum(counts) - 1] = view.blocks.stop
+    return replace(view, blocks=replace(blocks, start=start, stop=stop)).recounted()
+
+
+def _inner_edges(nbytes: int, columns: Columns) -> Array:
+    """The part's rows at which further blocks start. Rows that come from one of those stay together."""
+    rows, before = columns[PART_ROW].values, offsets_of(columns[ROW_BYTES].values)[:-1]
+    edges = np.unique(rows[1:][np.diff(before // nbytes) > 0])
+    return edges[edges > rows[0]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,185 @@
+"""The columns of two views, side by side.
+
+The other view's rows are copied into the order of ours. Ours stay where they are, and a step reads the copy with them.
+"""
+
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dcdask.columns import Array, Column, Columns, concatenate, offsets_of
+from dcdask.errors import UsageError, listing
+from dcdask.hashing import digest, fingerprint
+from dcdask.pipeline.contents import ROW_BYTES
+from dcdask.view.gathering import copied
+from dcdask.view.matching import Keys, Tags, key_column
+from dcdask.view.pooling import pooled_columns
+from dcdask.view.recasting import Recast
+from dcdask.view.schemas import Renaming, Schema, keys_of, renaming, slots
+from dcdask.view.slabs import PART_ROW, Slab, Step, measured_list
+from dcdask.view.sorting import taken
+from dcdask.view.view import View
+from dcdask.view.writing import recut
+
+On = str | Sequence[str] | Mapping[str, str] | None
+_OURS, _THEIRS = "this collection", "the other collection"
+
+
+@dataclass(frozen=True, eq=False)
+class Attach(Step):
+    """Adds columns from `pieces`, which hold a line for each row that comes to this step of one slab, in order."""
+
+    name: str
+    names: frozenset[str]
+    first: int
+    counts: Array  # how many of those rows come from each of the part's rows, from `first` on
+    pieces: Sequence[tuple[Slab, int, int]]
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+    def _added(self, names: Collection[str]) -> set[str]:
+        return {name for name in names if (measured_list(name) or name) in self.names}
+
+    def needs(self, names: Collection[str]) -> set[str]:
+        return {PART_ROW, *names} - self._added(names)
+
+    def __call__(self, columns: Columns, names: Collection[str]) -> Columns:
+        rows, added = columns[PART_ROW].values, self._added(names) | ({ROW_BYTES} & {*names})
+        if added:
+            theirs = self._read(int(self.counts[: rows[0] - self.first].sum()) if len(rows) else 0, len(rows), added)
+            if ROW_BYTES in added:
+                theirs[ROW_BYTES] = Column(theirs[ROW_BYTES].values + columns[ROW_BYTES].values)
+            columns = columns | theirs
+        return {name: columns[name] for name in names}
+
+    def _read(self, skip: int, rows: int, names: Collection[str]) -> Columns:
+        found = []
+        for slab, start, stop in self.pieces:
+            if skip < stop - start and (rows or not found):
+                count = min(rows, stop - start - skip)
+                found.append(slab.read(start + skip, start + skip + count, names))
+                rows -= count
+            skip = max(skip - (stop - start), 0)
+        return concatenate(found)
+
+
+def joined(a: View, b: View, on: On, keys: Renaming | None, tags: Tags | None, other_tags: Tags | None) -> View:
+    """Each row of `a` with the batch keys of the row of `b` that has its key."""
+    pairs = key_pairs(on, b.row_key)
+    ours, theirs = [key_column(a, name) for name in pairs], [key_column(b, name) for name in pairs.values()]
+    if (tags is not None and len(pairs) > 1) or (tags is None and other_tags is not None):
+        raise UsageError("`tags` needs a single column in `on`, and `other_tags` needs `tags`.")
+    names = _chosen(a, b, keys, pairs.values())
+    if tags is not None:
+        a, places = taken(a, next(iter(pairs)), tags)
+    if other_tags is None:
+        _check_comparable(a, b, ours, theirs)
+        own = Keys.of(a, ours, _OURS)
+    else:
+        own = Keys.listed(other_tags, b.fields[theirs[0]], "other_tags")
+        if len(own.hashes) != (count := places.max(initial=-1) + 1):
+            raise UsageError(f"There are {count:,} tags and {len(own.hashes):,} other_tags. Give one for each tag.")
+        own = own[places]
+    available = Keys.of(b, theirs, _THEIRS)
+    index = available.places(own, "Join on more columns, or filter the repeats out.")
+    own.require_in(available, index >= 0, "Filter them out, or list the rows to keep in `tags`.")
+    return _attached(a, b, index, names)
+
+
+def key_pairs(on: On, default: Sequence[str]) -> dict[str, str]:
+    """For each of our key columns, theirs."""
+    if isinstance(on, Mapping) and on:
+        return dict(on)
+    return {name: name for name in ([on] if isinstance(on, str) else on or default)}
+
+
+def _check_comparable(a: View, b: View, ours: Sequence[str], theirs: Sequence[str]) -> None:
+    for own, other in zip(ours, theirs, strict=True):
+        if a.fields[own].is_text != b.fields[other].is_text:
+            raise UsageError(
+                f"The key '{own}' is {a.fields[own].describe()} here, and '{other}' is {b.fields[other].describe()} in "
+                f"{_THEIRS}. Give them one type."
+            )
+
+
+def _chosen(a: View, b: View, keys: Renaming | None, on: Collection[str]) -> dict[str, str]:
+    """The new name of each key to take. Labels are taken where there are none yet."""
+    label = ["label"] if b.pipeline.labels else []
+    if keys is not None:
+        names = renaming(keys, [*keys_of(b), *label], _THEIRS.capitalize())
+    else:
+        offered = [*keys_of(b), *label * (not a.pipeline.labels and not a.pipeline.weights)]
+        names = {key: key for key in offered if key not in on or key in b.pipeline.inputs}
+    if not names:
+        raise UsageError(f"There is nothing to take from {_THEIRS} but the key itself. Name a key of it in `keys`.")
+    return names
+
+
+def _attached(a: View, b: View, index: Array, names: Mapping[str, str]) -> View:
+    schema = Schema(a)
+    labels = bool(b.pipeline.labels) and names.get("label") == "label" and not a.pipeline.labels
+    own = {old: new for old, new in names.items() if old != "label" or not b.pipeline.labels}
+    plain = {key for section, key, _ in slots(b.pipeline) if section == "metadata"} | {"label"}
+    clashes = [
+        new
+        for old, new in names.items()
+        if (schema.has(new) or (old in plain and not schema.is_free(new)))
+        and not (labels and new == "label" and "label" not in a.fields and not a.pipeline.weights)
+    ]
+    if clashes:
+        raise UsageError(
+            f"Both collections have {listing(clashes)}. Choose and rename the keys to take, as in "
+            f'keys={{"{clashes[0]}": "other_{clashes[0]}"}}.'
+        )
+    schema.add(1, b, own)
+    if labels:
+        schema.data["labels"] = {"column": "label", "unmatched": "keep"}
+    elif "label" in names.keys() - own.keys():
+        schema.add_metadata(names["label"])
+        schema.fillings[1]["metadata", names["label"], 0] = "label"
+    pipeline = schema.pipeline()
+    ours, theirs = schema.sources(0, pipeline), schema.sources(1, pipeline) | ({"label": "label"} if labels else {})
+    replaced = set(slots(a.pipeline).values()) - ours.keys()
+    fields = {name: field for name, field in a.fields.items() if name not in replaced}
+    fields |= {new: a.fields[old] for new, old in ours.items()} | {new: b.fields[old] for new, old in theirs.items()}
+    stats = pooled_columns([(a, {key: key for key in keys_of(a)}), (b, own)], pipeline, fields)
+    truth = b.stats if labels else a.stats
+    stats = replace(stats, yields=truth.yields, classes=truth.classes, weighter=a.stats.weighter)
+    if labels and b.pipeline.weights:  # those yields are weighted, and these rows are not
+        stats = replace(stats, yields=[], classes=[])
+    slabs = a.slabs
+    if renamed := {new: old for new, old in ours.items() if new != old}:
+        slabs = [slab.then(Recast({}, renamed)) for slab in slabs]
+    if len(a):
+        step = Recast({}, theirs)
+        b = replace(b, slabs=[slab.then(step) for slab in b.slabs], executor=a.executor)
+        name = fingerprint("join", a.identity, b.identity, digest(index.astype("<i8").tobytes()))
+        slabs = _with_steps(replace(a, slabs=slabs), copied(b, index, theirs.keys()), name, frozenset(theirs))
+    classes = b.classes if labels else a.classes
+    return recut(replace(a, pipeline=pipeline, classes=classes, fields=fields, slabs=slabs, stats=stats).recounted())
+
+
+def _with_steps(a: View, copy: View, name: str, names: frozenset[str]) -> list[Slab]:
+    """The slabs of `a`, each with the step that reads its rows of the copy."""
+    part_rows, slabs = a.scan(functools.partial(_values, PART_ROW), [PART_ROW]), list(a.slabs)
+    edges = offsets_of(np.bincount(copy.blocks.slab, copy.blocks.rows).astype(np.int64))
+    changes = np.flatnonzero(np.diff(a.blocks.slab, prepend=-1, append=-1))
+    low = 0
+    for number, blocks in zip(a.blocks.slab[changes[:-1]], np.diff(changes), strict=True):
+        rows = np.concatenate([next(part_rows) for _ in range(blocks)])
+        high, counts = low + len(rows), np.bincount(rows - rows[0])
+        pieces = [
+            (copy.slabs[n], int(max(low, edges[n]) - edges[n]), int(min(high, edges[n + 1]) - edges[n]))
+            for n in range(np.searchsorted(edges, low, side="right") - 1, np.searchsorted(edges, high))
+        ]
+        step = Attach(name, names, int(rows[0]), counts.astype(np.min_scalar_type(counts.max())), pieces)
+        slabs[number], low = slabs[number].then(step), high
+    return slabs
+
+
+def _values(name: str, columns: Columns) -> Array:
+    return columns[name].values
