@@ -1,0 +1,1 @@
+"""A loader in the forms that training frameworks take. Each module imports its framework."""

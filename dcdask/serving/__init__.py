@@ -1,0 +1,1 @@
+"""From a collection to a model in production: predictions, export, and the transform on data in memory."""
