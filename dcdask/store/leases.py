@@ -5,6 +5,7 @@ Each announces itself, then looks for the other kind. So at least one of two see
 
 import contextlib
 import os
+import re
 import socket
 import threading
 import time
@@ -24,6 +25,8 @@ from dcdask.store.storage import Storage
 LIFETIME = 300.0  # seconds
 _RENEWAL = 2.0
 Kind = Literal["write", "gc"]
+_BARE = re.compile(r"[0-9a-f]+-([0-9]{1,12})\.gc")  # an empty file with the time in its name
+_HELD: set[str] = set()  # the keys of this process's leases
 
 
 @dataclass(frozen=True)
@@ -41,10 +44,12 @@ class _Content:
 def leases(storage: Storage) -> dict[str, dict[str, Any]]:
     """Every lease by its key: `kind`, `started`, `renewed`, the holder's `host`, `pid` and `state`, and any `error`."""
     found = {}
-    for key in (f"leases/{name}" for name in storage.names("leases") if name.endswith(".json")):
-        with contextlib.suppress(FileNotFoundError, DamagedStoreError):
-            content = vars(read_sealed(storage, key, _Content))
-            found[key] = {name: value for name, value in content.items() if value is not None}
+    for name in storage.names("leases"):
+        key, bare = f"leases/{name}", _BARE.fullmatch(name)
+        if bare or name.endswith(".json"):
+            with contextlib.suppress(FileNotFoundError, DamagedStoreError):
+                content = _Content("gc", 0, int(bare[1]), {}) if bare else read_sealed(storage, key, _Content)
+                found[key] = {"key": key} | {own: value for own, value in vars(content).items() if value is not None}
     return found
 
 
@@ -66,6 +71,8 @@ def _has_ended(lease: dict[str, Any]) -> bool:
     if "error" in lease:
         return True
     if lease["machine"] and lease["machine"] == _machine():
+        if lease["pid"] == os.getpid():
+            return lease["key"] not in _HELD  # a failing disk kept it from being deleted
         try:
             os.kill(lease["pid"], 0)
         except OSError as error:
@@ -87,7 +94,7 @@ def holders(storage: Storage, kind: Kind) -> dict[str, dict[str, Any]]:
 
 
 def holder(lease: dict[str, Any]) -> str:
-    return f"process {lease['pid']} on {lease['host']!r}"
+    return f"process {lease['pid']} on {lease['host']!r}" if lease["host"] else lease["key"]
 
 
 class Lease:
@@ -96,13 +103,35 @@ class Lease:
         self._storage, self._kind, self._state = storage, kind, state
         self._started = self._renewed = time.time()
         self._lapsed = False
+        self._bare: list[str] = []
 
     def renew(self, error: str | None = None) -> None:
         now, process = time.time(), (socket.gethostname(), _machine(), os.getpid())
         content = _Content(self._kind, self._started, now, self._state(), *process, error)
-        self._storage.replace(self.key, seal(vars(content)))
+        try:
+            self._storage.replace(self.key, seal(vars(content)))
+        except StoreError:
+            if self._kind != "gc":
+                raise
+            self._bare.append(f"leases/{uuid.uuid4().hex}-{int(now)}.gc")  # a full disk still takes an empty file
+            self._storage.replace(self._bare[-1], b"")
         self._lapsed |= time.time() - self._renewed >= LIFETIME
         self._renewed = now
+
+    def release(self, failure: str | None) -> None:
+        """The last conversion's lease stays if it failed, to tell `dcdask status` why."""
+        is_conversion = "phase" in self._state()
+        _HELD.discard(self.key)
+        with contextlib.suppress(StoreError):
+            for key, each in leases(self._storage).items() if is_conversion else ():
+                if key != self.key and not is_live(each):
+                    self._storage.delete(key)
+            if failure and is_conversion:
+                return self.renew(failure)
+        for key in (self.key, *self._bare):
+            with contextlib.suppress(StoreError):
+                self._storage.delete(key)
+        return None
 
     def check(self) -> None:
         """Call before a step that relies on the lease having been held throughout."""
@@ -123,11 +152,11 @@ def hold(storage: Storage, kind: Kind, state: Callable[[], dict[str, Any]] = dic
             with contextlib.suppress(StoreError):
                 lease.renew()
 
-    lease.renew()
-    renewer = threading.Thread(target=keep_renewing, name="dcdask-lease", daemon=True)
+    renewer, failure = threading.Thread(target=keep_renewing, name="dcdask-lease", daemon=True), None
     renewer.start()
-    failure = None
     try:
+        _HELD.add(lease.key)
+        lease.renew()
         if kind == "write":
             _wait_for_gc(storage)
         yield lease
@@ -137,12 +166,7 @@ def hold(storage: Storage, kind: Kind, state: Callable[[], dict[str, Any]] = dic
     finally:
         done.set()
         renewer.join()
-        with contextlib.suppress(StoreError):
-            is_conversion = "phase" in state()  # the last one's lease stays, to tell `dcdask status` why it failed
-            lease.renew(failure) if failure and is_conversion else storage.delete(lease.key)
-            for key, each in leases(storage).items() if is_conversion else ():
-                if key != lease.key and not is_live(each):
-                    storage.delete(key)
+        lease.release(failure)
 
 
 def _wait_for_gc(storage: Storage) -> None:

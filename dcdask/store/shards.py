@@ -1,4 +1,4 @@
-"""One Zarr array in one shard. zarr-python describes it; numcodecs packs and unpacks it.
+"""One Zarr array in one shard. zarr-python describes it; Blosc packs and unpacks its chunks.
 
 An array holds columns of one type side by side, as (columns, values, *shape), and is chunked along
 its values. A lone column has no first axis, which changes no byte of a chunk.
@@ -14,9 +14,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import blosc
 import numpy as np
 from google_crc32c import value as crc32c
-from numcodecs import blosc
 
 from dcdask.columns import Array
 from dcdask.store.sealed import Count, damaged, decoding, demand, from_json, read_pinned, strict_json
@@ -27,7 +27,9 @@ _LEVEL = 1
 _DTYPES = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)")
 _MOST_COMPRESSION = 256  # LZ4 cannot do better, so a file that claims more would only exhaust memory
 _HEADER = 16  # Blosc's
-blosc.use_threads = False  # as zarr-python sets it: Blosc's own threads reorder bytes and do not survive a fork
+# Blosc's own threads do not survive a fork. This binding decodes faster than numcodecs, and that one encodes faster.
+blosc.set_nthreads(1)
+blosc.set_releasegil(True)
 
 
 def chunk_length(columns: Sequence[Array], most: int) -> int:
@@ -41,6 +43,9 @@ def pack(
     columns: Sequence[Array], length: int, dimensions: Sequence[str], attributes: dict[str, Any]
 ) -> dict[str, list[Bytes]]:
     """The array's files, by their keys within it. `dimensions` names every axis of (columns, values, ...)."""
+    from numcodecs import blosc as encoder
+
+    encoder.use_threads = False  # as zarr-python sets it: threads reorder bytes
     first = columns[0]
     chunk = np.empty((len(columns), length, *first.shape[1:]), first.dtype.newbyteorder("<"))
     pieces: list[Bytes] = []
@@ -50,7 +55,7 @@ def pack(
         for line, values in zip(chunk, columns, strict=True):
             line[:used] = values[start : start + used]
         chunk[:, used:] = 0
-        packed = blosc.compress(chunk, b"lz4", _LEVEL, blosc.BITSHUFFLE)
+        packed = encoder.compress(chunk, b"lz4", _LEVEL, encoder.BITSHUFFLE)
         sums.append(crc32c(packed))
         pieces += [packed, sums[-1].to_bytes(4, "little")]
     sizes = np.array([len(packed) + 4 for packed in pieces[::2]], "<u8")
@@ -162,6 +167,8 @@ class ShardedArray:
         """Values `start` to `stop` of these columns, given in rising order."""
         if not 0 <= start <= stop <= self.shape[1]:
             raise damaged(self.storage, self.key, f"has {self.shape[1]} values, and not those from {start} to {stop}")
+        if not 0 <= columns[0] <= columns[-1] < self.shape[0]:
+            raise damaged(self.storage, self.key, f"has no column number {columns[-1]}")
         out = np.empty((len(columns), stop - start, *self.shape[2:]), self.dtype)
         if not out.size:
             return out
@@ -169,6 +176,7 @@ class ShardedArray:
         first, last = start // length, (stop - 1) // length
         data = self._bytes(starts[first], starts[last + 1] - starts[first])
         chunk = np.empty(self.chunk, self.dtype)
+        address = chunk.ctypes.data
         wanted = slice(columns[0], columns[-1] + 1) if columns[-1] - columns[0] < len(columns) else columns
         for number in range(first, last + 1):
             stored = data[starts[number] - starts[first] : starts[number + 1] - starts[first]]
@@ -177,10 +185,12 @@ class ShardedArray:
                 raise damaged(self.storage, self.key, f"has a damaged chunk (number {number})")
             if struct.unpack_from("<4xI4xI", packed) != (chunk.nbytes, len(packed)):  # Blosc would trust these
                 raise damaged(self.storage, self.key, "has a chunk whose size is not the described one")
-            try:
-                blosc.decompress(packed, chunk)
-            except RuntimeError:
-                raise damaged(self.storage, self.key, f"has a chunk that Blosc refuses (number {number})") from None
             low, high = max(start, number * length), min(stop, (number + 1) * length)
-            out[:, low - start : high - start] = chunk[wanted, low - number * length : high - number * length]
+            direct = self.shape[0] == 1 and high - low == length  # a whole chunk of a lone column needs no copy
+            try:
+                blosc.decompress_ptr(packed, out[0, low - start :].ctypes.data if direct else address)
+            except blosc.blosc_extension.error:
+                raise damaged(self.storage, self.key, f"has a chunk that Blosc refuses (number {number})") from None
+            if not direct:
+                out[:, low - start : high - start] = chunk[wanted, low - number * length : high - number * length]
         return out
