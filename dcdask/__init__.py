@@ -28,6 +28,8 @@ _MODULES = {
     "api.importing": ["import_config"],
     "api.farm": ["cluster", "status", "submit"],
     "api.display": ["watch"],
+    "sources.returnn_lists": ["read_tags", "read_lengths", "read_cluster_map"],
+    "sources.returnn": ["read_vocabularies"],
     "pipeline": ["Pipeline", "load_pipeline"],
     "expressions": ["register"],
     "errors": [

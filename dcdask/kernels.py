@@ -24,9 +24,9 @@ def kernel(*fastmath: str) -> Callable[[Callable[..., None]], Callable[..., None
 
     def decorate(function: Callable[..., None]) -> Callable[..., None]:
         @functools.cache
-        def variant(key: str) -> Callable[..., None]:
+        def variant(*kinds: int) -> Callable[..., None]:
             twin = types.FunctionType(function.__code__, function.__globals__)
-            twin.__qualname__ = f"{function.__name__}_{key}"
+            twin.__qualname__ = "_".join([function.__name__, *map(str, kinds)])
             try:
                 return numba.njit(twin, nogil=True, fastmath=set(fastmath), cache=True)
             except RuntimeError:  # Numba found no writable folder for its cache
@@ -34,8 +34,7 @@ def kernel(*fastmath: str) -> Callable[[Callable[..., None]], Callable[..., None
 
         @functools.wraps(function)
         def call(*args: Any) -> None:
-            key = [f"{a.dtype.num}{'rw'[a.flags.writeable]}" for a in args if isinstance(a, np.ndarray)]
-            variant("".join(key))(*args)
+            variant(*[2 * a.dtype.num + a.flags.writeable for a in args if isinstance(a, np.ndarray)])(*args)
 
         return call
 
@@ -49,31 +48,60 @@ def numeric(values: Array) -> Array:
     return np.ascontiguousarray(values.view(np.uint8) if values.dtype == np.bool_ else values)
 
 
-@kernel()
-def normalise(values: Array, settings: Array, sentinels: Array, out: Array, first: int) -> None:
-    """Write `clip((values - center) * scale)`, or 0 for a missing value, to `out[:, first:]`.
+@numba.njit(inline="always")  # type: ignore[untyped-decorator]
+def _normalised(x: Any, center: float, scale: float, low: float, high: float) -> float:
+    return min(max((x - center) * scale, low), high) if x - x == 0 else 0
 
-    `values` is (n, channels). `settings` is (4, channels): center, scale, low and high; its dtype
-    is that of the arithmetic. `sentinels` has the dtype of `values`.
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _pointer_like(context: Any, address: Any, like: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
+
+    return numba.types.CPointer(like.dtype)(numba.int64, like), emit
+
+
+@kernel()
+def normalise_columns(
+    addresses: Array, places: Array, settings: Array, sentinels: Array, planar: int, out: Array
+) -> None:
+    """Write `clip((x - center) * scale)`, or 0 for a missing value, for the columns at `addresses`.
+
+    `out` is (channels, n) if `planar`, else (n, channels). For each column, `places` has its channel and its
+    number of sentinels, and `settings` its center, scale, low and high. `sentinels` has the columns' dtype.
     """
-    n, channels = values.shape
-    if out.shape[1] == 1:  # the flat loop vectorises
-        source, target = values.reshape(n), out.reshape(n)
-        center, scale, low, high = settings[0, 0], settings[1, 0], settings[2, 0], settings[3, 0]
-        for i in range(n):
-            x = source[i]
-            target[i] = min(max((x - center) * scale, low), high) if x - x == 0 else 0
-    else:
-        for i in range(n):
-            for c in range(channels):
-                x = values[i, c]
-                y = min(max((x - settings[0, c]) * settings[1, c], settings[2, c]), settings[3, c])
-                out[i, first + c] = y if x - x == 0 else 0
-    for sentinel in sentinels:
-        for i in range(n):
-            for c in range(channels):
-                if values[i, c] == sentinel:
-                    out[i, first + c] = 0
+    n = out.shape[1] if planar else out.shape[0]
+    tile = max(n, 1) if planar else max(8192 // out.shape[1] // 64, 1) * 64  # rows of `out` that stay in the cache
+    scratch = np.empty(0 if planar else tile, out.dtype)
+    for start in range(0, n, tile):
+        size = min(tile, n - start)
+        for column in range(len(addresses)):
+            source = numba.carray(_pointer_like(addresses[column] + start * sentinels.itemsize, sentinels), size)
+            channel = places[column, 0]
+            target = out[channel] if planar else scratch
+            center, scale, low, high = settings[column]
+            for i in range(size):
+                target[i] = _normalised(source[i], center, scale, low, high)
+            for sentinel in sentinels[column, : places[column, 1]]:
+                for i in range(size):
+                    target[i] = 0 if source[i] == sentinel else target[i]
+            if not planar:
+                rows = out[start:]
+                for i in range(size):
+                    rows[i, channel] = scratch[i]
+
+
+@kernel()
+def normalise_array(values: Array, settings: Array, sentinels: Array, out: Array) -> None:
+    """The same for flat `values` whose channels take turns. `settings` is (4, some multiple of the channels)."""
+    center, scale, low, high = settings[0], settings[1], settings[2], settings[3]
+    for start in range(0, len(values), len(center)):
+        source, target = values[start : start + len(center)], out[start:]
+        for i in range(len(source)):
+            target[i] = _normalised(source[i], center[i], scale[i], low[i], high[i])
+        for sentinel in sentinels:
+            for i in range(len(source)):
+                target[i] = 0 if source[i] == sentinel else target[i]
 
 
 @kernel("reassoc", "nsz")
@@ -144,17 +172,20 @@ def _prefetch(context: Any, address: Any) -> Any:
 
 
 @kernel()
-def gather(lists: Array, item: int, padding: Array, wrap: int, out: Array) -> None:
+def gather(lists: Array, item: int, padding: Array, wrap: int, out: Array, mask: Array) -> None:
     """Copy lists from wherever they lie into `out`, cut or padded to its length.
 
     A line of `lists` is an address, the bytes from one plane to the next, and a count of items of
     `item` bytes; the caller keeps that memory alive. `out` is (rows, planes, bytes) and `padding`
-    (planes, bytes). With `wrap`, a list's own items pad it.
+    (planes, as many bytes or more). With `wrap`, a list's own items pad it. `mask` is (rows, length).
     """
     rows, planes, size = out.shape
     target, blank = np.int64(out.ctypes.data), np.int64(padding.ctypes.data)
     for row in range(rows):
         source, stride, used = lists[row, 0], lists[row, 1], min(lists[row, 2] * item, size)
+        real, count = mask[row], lists[row, 2]
+        for i in range(len(real)):
+            real[i] = i < count
         ahead = min(row + 2, rows - 1)  # rows lie far apart: ask for them early
         coming, coming_stride, coming_size = lists[ahead, 0], lists[ahead, 1], min(lists[ahead, 2] * item, 512)
         for plane in range(planes):
@@ -165,7 +196,7 @@ def gather(lists: Array, item: int, padding: Array, wrap: int, out: Array) -> No
                 for at in range(used, size, used):
                     _copy(target + at, target, min(used, size - at))
             else:
-                _copy(target + used, blank + plane * size + used, size - used)
+                _copy(target + used, blank + plane * padding.shape[1] + used, size - used)
             target += size
 
 

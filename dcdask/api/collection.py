@@ -9,6 +9,7 @@ from dcdask.api.batches import Batches
 from dcdask.api.choosing import Choosing
 from dcdask.api.composing import Composing
 from dcdask.api.display import Display
+from dcdask.api.file_lists import FileLists
 from dcdask.api.keywords import options_from
 from dcdask.api.serving import Serving
 from dcdask.api.tables import Tables
@@ -23,7 +24,7 @@ from dcdask.view.saving import save
 from dcdask.view.stored import Location, read_version, view_of
 
 
-class DataCollection(Tables, Arrays, Choosing, Composing, Serving, Display):
+class DataCollection(Tables, Arrays, Choosing, Composing, Serving, Display, FileLists):
     """Rows with their statistics. Every call that chooses rows returns another collection, and copies nothing."""
 
     __iter__ = None  # or Python would try dc[0], dc[1], ...

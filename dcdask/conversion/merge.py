@@ -118,7 +118,7 @@ def summarise_parts(
 def _training_rows(
     storage: Storage, each: _Placed, inventory: Inventory, splits: list[str], classes: Sequence[str], tallier: Tallier
 ) -> Columns:
-    shelf = Shelf(storage, uuid.uuid4().hex, {name: field.dtype for name, field in inventory.fields.items()}, classes)
+    shelf = Shelf(storage, uuid.uuid4().hex, inventory.fields, classes)
     start = int(inventory.class_rows[: splits.index(TRAIN)].sum())
     stop = start + int(inventory.class_rows[splits.index(TRAIN)].sum())
     return Slab(shelf, each.part, each.path, "", TRAIN).read(start, stop, tallier.names)
@@ -128,6 +128,7 @@ def merged_view(
     job: Job, files: Sequence[SourceFile], classes: Sequence[str], executor: Executor
 ) -> tuple[View, Mapping[str, Array]]:
     """The view of the files' parts with its statistics, and the rows of each class in each split."""
+    _refuse_differing_codings(files)
     pipeline, storage = job.recipe.pipeline, job.store.storage
     pairs = ((file, part) for file in files for part in file.parts)
     parts = [_Placed(number, part, file.path, file.weight_scale) for number, (file, part) in enumerate(pairs)]
@@ -145,6 +146,18 @@ def merged_view(
     return view.with_stats(
         Stats.measure(pipeline, view.fields, classes, summary.tally, view.split(TRAIN).fold)
     ), class_rows
+
+
+def _refuse_differing_codings(files: Sequence[SourceFile]) -> None:
+    first: dict[str, tuple[str, str]] = {}
+    for file in files:
+        for name, coding in file.survey.get("codings", {}).items():
+            known, path = first.setdefault(name, (coding, file.path))
+            if coding != known:
+                raise DataError(
+                    f"{path} and {file.path} have different vocabularies for '{name}', so its numbers mean different "
+                    "things. Write the files with one vocabulary, or convert them into separate stores."
+                )
 
 
 def unmeasured_view(

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from dcdask.columns import Array, offsets_of
 from dcdask.loader.buffers import Buffers
@@ -85,25 +84,29 @@ class Assembler:
             length = output.length
             if length is None or (self.trim and output.layout != "flat"):
                 length = int(counts.max(initial=0) if length is None else min(counts.max(initial=0), length))
-            mask = _masks(length)[np.maximum(length - counts, 0)]
-            batch[output.key] = (
-                self._padded(output, lines, mask) if _by_address(output) else _padded_text(output, lines, mask)
-            )
+            if _by_address(output):
+                batch[output.key], mask = self._padded(output, lines, length)
+            else:
+                mask = np.arange(length) < counts[:, None]
+                batch[output.key] = _padded_text(lines, mask)
             if output.masked:
                 batch[f"{output.key}_mask"] = mask
         return batch
 
-    def _padded(self, output: Output, lines: Array, mask: Array) -> Array:
+    def _padded(self, output: Output, lines: Array, length: int) -> tuple[Array, Array]:
         from dcdask import kernels
 
-        (rows, length), planar = mask.shape, self.preparer.is_planar(output)
+        rows, planar = len(lines), self.preparer.is_planar(output)
         shape = (rows, output.item[-1], length) if planar else (rows, length, *output.item)
         out = self._buffers.empty(shape, output.dtype)
-        if out.size:
-            padding = _padding(output, length, planar)
+        mask = np.empty((rows, length), bool)
+        if mask.size:
+            padding = _padding(output, 1 << (length - 1).bit_length(), planar)
             item = out.itemsize if planar else output.item_bytes
-            kernels.gather(lines, item, padding, int(output.wrap), out.view(np.uint8).reshape(rows, *padding.shape))
-        return out if planar else _laid_out(out, output.layout)
+            kernels.gather(
+                lines, item, padding, int(output.wrap), out.view(np.uint8).reshape(rows, len(padding), -1), mask
+            )
+        return out if planar else _laid_out(out, output.layout), mask
 
     def _chained(self, output: Output, lines: Array) -> Array:
         from dcdask import kernels
@@ -115,13 +118,7 @@ class Assembler:
         return out
 
 
-@functools.lru_cache(maxsize=1024)
-def _masks(length: int) -> Array:
-    """Line n is the mask of a list that is n elements short."""
-    return sliding_window_view(np.arange(2 * length) < length, length)
-
-
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=128)
 def _padding(output: Output, length: int, planar: bool) -> Array:
     """The bytes of an empty list, a line for each plane."""
     blank = np.empty((length, *output.item), output.dtype)
@@ -131,7 +128,7 @@ def _padding(output: Output, length: int, planar: bool) -> Array:
     return np.ascontiguousarray(blank.T if planar else blank.reshape(1, -1)).view(np.uint8)
 
 
-def _padded_text(output: Output, lines: Array, mask: Array) -> Array:
+def _padded_text(lines: Array, mask: Array) -> Array:
     out = np.full(mask.shape, "", object)
     out[mask] = np.concatenate([np.empty(0, object), *(line[: mask.shape[1]] for line in lines)])
     return out

@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections import defaultdict
+from collections import defaultdict, deque
 from typing import Any
 
 import numpy as np
@@ -10,18 +10,22 @@ from numpy.typing import DTypeLike
 
 from dcdask.columns import Array
 
-_SMALL = 32_768
+_SMALL = 65_536
+_HUGE_PAGE = 2**21
+_SHEET = 2**23
 
 
 class Buffers:
     """A buffer comes back only once its array, and every view or tensor of that, is gone.
 
-    The pool never holds more than was once in use at the same time, nor more than `most_idle` idle buffers.
+    The pool holds no more than was once in use at the same time, and at most `most_idle` idle buffers.
+    It needs no lock, which a fork could copy while held: each step is one operation on a container.
     """
 
     def __init__(self, most_idle: float = math.inf) -> None:
         self._most_idle = most_idle
-        self._idle: dict[int, list[Array]] = defaultdict(list)  # by size; list operations need no lock
+        self._idle: dict[int, deque[Array]] = defaultdict(deque)  # by size
+        self._sheets: deque[Array] = deque()  # what is left of each
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Buffers, (self._most_idle,)
@@ -31,14 +35,26 @@ class Buffers:
         nbytes = count * np.dtype(dtype).itemsize
         if nbytes < _SMALL:
             return np.empty(shape, dtype)
-        step = 1 << (nbytes.bit_length() - 4)
-        buffer = self._take(-(-nbytes // step) * step, step)
+        buffer = self._take(nbytes)
         # Through the memoryview, views of `owner` keep `owner` alive, and not just the buffer.
-        owner = np.frombuffer(buffer.data, dtype, count, -buffer.ctypes.data % 64)
+        owner = np.frombuffer(buffer.data, dtype, count)
         weakref.finalize(owner, _give_back, weakref.ref(self), buffer).atexit = False
         return owner.reshape(shape)
 
-    def _take(self, size: int, step: int) -> Array:
+    def packed(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        """As `empty`, for arrays of any size that are dropped at about the same time: they share buffers."""
+        nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+        if not 0 < nbytes <= _SHEET // 4:
+            return self.empty(shape, dtype)
+        sheet = _pop(self._sheets)
+        if sheet is None or len(sheet) < nbytes:
+            sheet = self.empty((_SHEET,), np.uint8)
+        self._sheets.appendleft(sheet[-(-nbytes // 64) * 64 :])
+        return sheet[:nbytes].view(dtype).reshape(shape)
+
+    def _take(self, nbytes: int) -> Array:
+        step = 1 << (nbytes.bit_length() - 4)
+        size = -(-nbytes // step) * step
         for fitting in range(size, size + 3 * step, step):
             if (buffer := _pop(self._idle[fitting])) is not None:
                 return buffer
@@ -46,12 +62,14 @@ class Buffers:
         for idle in sorted(self._idle.copy().values(), key=len, reverse=True):
             while freed < size and (buffer := _pop(idle)) is not None:
                 freed += len(buffer)
-        return np.empty(size + 64, np.uint8)
+        alignment = _HUGE_PAGE if size >= _HUGE_PAGE else 64  # NumPy asks for huge pages, which must be whole
+        whole = np.empty(size + alignment, np.uint8)
+        return whole[-whole.ctypes.data % alignment :][:size]
 
 
-def _pop(idle: list[Array]) -> Array | None:
+def _pop(buffers: deque[Array]) -> Array | None:
     try:
-        return idle.pop()
+        return buffers.pop()
     except IndexError:
         return None
 
@@ -59,4 +77,4 @@ def _pop(idle: list[Array]) -> Array | None:
 def _give_back(reference: "weakref.ref[Buffers]", buffer: Array) -> None:
     pool = reference()
     if pool and sum(map(len, pool._idle.copy().values())) < pool._most_idle:
-        pool._idle[len(buffer) - 64].append(buffer)
+        pool._idle[len(buffer)].append(buffer)

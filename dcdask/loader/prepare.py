@@ -1,19 +1,19 @@
 """From stored values to those of a batch, still ragged: normalised, clipped, and 0 where missing."""
 
-import functools
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dcdask.columns import Array, Columns, Field, broadcast, exact, row_count
 from dcdask.loader.buffers import Buffers
+from dcdask.loader.normalise import Normaliser, Treatment
 from dcdask.pipeline import Pipeline
 from dcdask.pipeline.inputs import InputColumn
 from dcdask.pipeline.outputs import Output, channel_count, outputs
 from dcdask.stats import Stats
-from dcdask.stats.missing import is_missing, sentinels_for
+from dcdask.stats.missing import is_missing
 from dcdask.stats.statistics import channels
 from dcdask.stats.weighter import Weighing
 
@@ -24,12 +24,6 @@ class Prepared:
 
     rows: int
     values: dict[str, tuple[Array, Array | None]]
-
-
-@dataclass(frozen=True, eq=False)
-class _Treatment:
-    settings: Array  # (4, channels): center, scale, low, high
-    missing: Sequence[float]
 
 
 class Preparer:
@@ -47,27 +41,27 @@ class Preparer:
     ) -> None:
         self.outputs = outputs(pipeline, fields, [metadata] if isinstance(metadata, str) else metadata)
         self.ragged, self.resample = ragged, resample
-        self._buffers = Buffers()
         self.weighter, self.weighing = stats.weighter, Weighing.of(pipeline)
         self.names = {name for output in self.outputs for name in output.columns}
         self.names |= self.weighing.names if self.weighter else set()
         self._sentinels = {name: target.missing for name, target in pipeline.targets.items()}
-        self._treatments: dict[str, list[_Treatment]] = {}
-        for output, (name, own) in zip(self.outputs, channels(pipeline, fields).items(), strict=False):
-            lines = iter([(*stats.scaling(name, channel, column), *_bounds(column)) for channel, column in own.items()])
-            self._treatments[name] = [
-                _Treatment(
-                    np.array(list(itertools.islice(lines, channel_count(fields[stored]))), np.float64).T.copy(),
-                    () if pipeline.inputs[name].grid else column.missing,
-                )
-                for stored, column in zip(output.columns, pipeline.inputs[name].resolved(), strict=True)
-            ]
         self._planar = {
             output.key
             for output in self.outputs
             if output.is_list and output.layout == "channels_first" and not self.is_ragged(output)
             if not any(fields[stored].shape for stored in output.columns)
         }
+        self._normalisers, buffers = {}, Buffers()
+        for output, (name, own) in zip(self.outputs, channels(pipeline, fields).items(), strict=False):
+            lines = iter([(*stats.scaling(name, channel, column), *_bounds(column)) for channel, column in own.items()])
+            treatments = [
+                Treatment(
+                    np.array(list(itertools.islice(lines, channel_count(fields[stored]))), np.float64),
+                    () if pipeline.inputs[name].grid else column.missing,
+                )
+                for stored, column in zip(output.columns, pipeline.inputs[name].resolved(), strict=True)
+            ]
+            self._normalisers[name] = Normaliser(output, treatments, self.is_planar(output), buffers)
 
     def fix_lengths(self, lengths: Mapping[str, int]) -> None:
         """Pad these keys to one length in every batch."""
@@ -86,7 +80,8 @@ class Preparer:
 
     def _prepare(self, output: Output, columns: Columns) -> tuple[Array, Array | None]:
         if output.role == "input":
-            return self._input(output, columns)
+            members = broadcast([(name, columns[name]) for name in output.columns])
+            return self._normalisers[output.key]([member.values for member in members]), members[0].offsets
         if output.role == "weight" and self.weighter:
             keep = 1 if self.resample else self.weighter.probabilities(self.weighing, columns)
             return (keep * self.weighing.values(columns) * self.weighter.factor).astype(np.float32), None
@@ -96,49 +91,7 @@ class Preparer:
             return np.where(is_missing(column.values, self._sentinels[output.key]), np.nan, values), column.offsets
         return values.copy(), column.offsets
 
-    def _input(self, output: Output, columns: Columns) -> tuple[Array, Array | None]:
-        from dcdask import kernels
-
-        members = broadcast([(name, columns[name]) for name in output.columns])
-        count, width, planar = len(members[0].values), output.item[-1], self.is_planar(output)
-        dtype = np.dtype(output.dtype)
-        if dtype.kind == "f":  # narrowed afterwards wherever a value could overflow
-            safe = dtype == np.float32 and all(member.values.dtype != np.float64 for member in members)
-            dtype = np.dtype(np.float32 if safe else np.float64)
-        out = self._buffers.empty((width, count) if planar else (count, *output.item), dtype)
-        first = 0
-        for name, member, treatment in zip(output.columns, members, self._treatments[output.key], strict=True):
-            channels = treatment.settings.shape[1]
-            values = member.values.reshape(-1, channels)
-            target, at = (out[first, :, None], 0) if planar else (out.reshape(-1, width), first)
-            if dtype.kind == "f":
-                sentinels = _sentinels(tuple(treatment.missing), values.dtype)
-                kernels.normalise(kernels.numeric(values), treatment.settings, sentinels, target, at)
-            else:
-                target[:, at : at + channels] = _whole_numbers(values, treatment, dtype, name)
-            first += channels
-        return exact(out, output.dtype, output.key), members[0].offsets
-
 
 def _bounds(column: InputColumn) -> tuple[float, float]:
     low, high = column.clip or (None, None)
     return -np.inf if low is None else low, np.inf if high is None else high
-
-
-@functools.cache
-def _sentinels(missing: tuple[float, ...], dtype: np.dtype[np.generic]) -> Array:
-    from dcdask import kernels
-
-    return kernels.numeric(sentinels_for(missing, dtype))
-
-
-def _whole_numbers(values: Array, treatment: _Treatment, dtype: np.dtype[np.generic], name: str) -> Array:
-    """Integers never pass through a float, which would round the wide ones."""
-    low, high = treatment.settings[2:, 0]
-    present = ~is_missing(values, treatment.missing)
-    below, above = present & (values < low), present & (values > high)
-    result = exact(np.where(present & ~below & ~above, values, values.dtype.type(0)), dtype, name)
-    for beyond, bound in (below, np.ceil(low)), (above, np.floor(high)):
-        if beyond.any():
-            result[beyond] = exact(np.array([bound]), dtype, name)
-    return result

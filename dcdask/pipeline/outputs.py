@@ -61,7 +61,7 @@ def stored_name(pipeline: Pipeline, fields: Mapping[str, Field], name: str) -> s
     """The stored column that a user means by `name`."""
     metadata = Contents(pipeline).metadata
     if metadata.get(name, name) not in fields:
-        known = [*metadata, *(each for each in fields if each != ROW_BYTES)]
+        known = [*metadata, *(each for each in fields if each != ROW_BYTES and "`" not in each)]
         raise UnknownNameError(
             f"The store has no column '{name}'. {suggest(name, known)} "
             "To keep another column, add it to the pipeline's `metadata`."

@@ -38,12 +38,8 @@ class RootTable(Table):
         if not self.names:
             raise DataError(f"its tree '{self.tree}' has no branches. Leave the file out, or name another tree.")
 
-    def trees(self) -> list[str]:
-        """The path of each tree, without its cycle."""
-        return [name for name, kind in self._top.classnames(cycle=False).items() if kind in _TREES]
-
     def _choose_tree(self, name: str | None) -> str:
-        trees = self.trees()
+        trees = _trees(self._top)
         if not trees:
             raise DataError("it holds no TTree or RNTuple. Leave the file out.")
         if name is not None:
@@ -72,12 +68,21 @@ class RootTable(Table):
 
     def total(self, path: str) -> float | None:
         tree, _, name = path.rpartition("/")
-        if tree not in self.trees():
+        if tree not in _trees(self._top):
             return None
         columns = _columns_of(self._top[tree], self.file)
         if name not in columns.members:
             raise DataError(f"its tree '{tree}' has no branch '{name}'. {suggest(name, columns.members)}")
         return float(columns.read(name, 0, columns.entries).values.sum(dtype=np.float64))
+
+
+def trees_in(file: BinaryIO) -> list[str]:
+    return _trees(uproot.open(file, use_threads=False))
+
+
+def _trees(top: Any) -> list[str]:
+    """The path of each tree, without its cycle."""
+    return [name for name, kind in top.classnames(cycle=False).items() if kind in _TREES]
 
 
 def _columns_of(tree: Any, file: BinaryIO) -> "_Branches | _Fields":

@@ -1,0 +1,88 @@
+"""Normalising, clipping and padding, against a plain loop over rows, for random pipelines."""
+
+import awkward as ak
+import numpy as np
+import pytest
+from helpers import convert, write_root
+
+import dcdask
+from dcdask.loader.buffers import Buffers
+
+ROWS = 300
+
+
+def random_column(rng, name, dtype, counts, channels):
+    values = rng.normal(3, 4, (ROWS if counts is None else counts.sum(), *channels)).astype(dtype)
+    if values.dtype.kind == "f":
+        values[rng.random(values.shape) < 0.1] = rng.choice([np.nan, np.inf, -np.inf])
+    spec = {"name": name, "normalize": {"center": rng.normal(), "scale": 0.5}, "pad": int(rng.integers(-2, 1))}
+    spec |= {"clip": [-1, 2.5]} if rng.random() < 0.5 else {}
+    return values, spec | {"missing": rng.integers(0, 6, rng.integers(3)).tolist()}
+
+
+def expected_values(values, spec):
+    with np.errstate(invalid="ignore"):
+        scaled = (values.astype("f8") - spec["normalize"]["center"]) * spec["normalize"]["scale"]
+    scaled = np.clip(scaled, *spec.get("clip", [None, None]))
+    return np.where(np.isfinite(values) & ~np.isin(values, spec["missing"]), scaled, 0).reshape(len(values), -1)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_inputs(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    counts = rng.integers(0, 90, ROWS) * (rng.random(ROWS) < 0.8) if seed % 4 else None
+    kinds = [(rng.choice(["f4", "f4", "i2"]), (3,) * (rng.random() < 0.2)) for _ in range(rng.integers(1, 5))]
+    made = [random_column(rng, f"c{n}", dtype, counts, channels) for n, (dtype, channels) in enumerate(kinds)]
+    table = {spec["name"]: values if counts is None else ak.unflatten(values, counts) for values, spec in made}
+    ak.to_parquet(ak.Array(table), tmp_path / "a.parquet")
+    spec = {"columns": [spec for _, spec in made]}
+    expected = np.concatenate([expected_values(*each) for each in made], axis=1)
+    if counts is not None:
+        spec |= {"length": 70, "layout": rng.choice(["channels_first", "channels_last"]).item()}
+        pads = [own["pad"] for values, own in made for _ in range(values[0].size)]
+        if wrap := seed % 4 == 3:
+            spec |= {"pad": "wrap", "columns": [{k: v for k, v in own.items() if k != "pad"} for _, own in made]}
+        rows, expected = (
+            np.split(expected, np.cumsum(counts)[:-1]),
+            np.tile(np.array(pads) * (not wrap), (ROWS, 70, 1)).astype("f8"),
+        )
+        for out, row in zip(expected, rows, strict=True):
+            filled = 70 if wrap and len(row) else min(len(row), 70)
+            out[:filled] = row[np.arange(filled) % max(len(row), 1)]
+        expected = expected.transpose(0, 2, 1) if spec["layout"] == "channels_first" else expected
+    dc = convert({"inputs": {"x": spec}}, tmp_path / "a.parquet", tmp_path / "store")
+    for batch in list(dc.batches(64, shuffle=True, metadata="source_entry")):
+        np.testing.assert_allclose(batch["x"], expected[batch["source_entry"]], rtol=1e-6, atol=1e-7)
+        if counts is not None:
+            np.testing.assert_array_equal(batch["x_mask"], np.arange(70) < counts[batch["source_entry"], None])
+
+
+def test_integer_inputs_keep_every_digit_and_are_clipped(tmp_path):
+    file = write_root(tmp_path / "a.root", {"wide": np.array([2**60 + 1, -999, 7]), "f": np.array([np.nan, 9, -3])})
+    columns = [{"name": "wide", "missing": [-999]}, {"name": "f", "clip": [1, 5]}]
+    dc = convert({"inputs": {"x": {"columns": columns, "dtype": "int64"}}}, file, tmp_path / "store")
+    assert dc.to_numpy()["x"].tolist() == [[2**60 + 1, 0], [0, 5], [7, 1]]
+
+
+@pytest.mark.parametrize(("value", "dtype"), [(1e100, "float32"), (1e6, "float16"), (300, "uint8")])
+def test_a_value_that_the_dtype_cannot_hold_is_an_error(tmp_path, value, dtype):
+    file = write_root(tmp_path / "a.root", {"x": np.array([1, value])})
+    pipeline = {"inputs": {"x": {"columns": "x", "normalize": "none", "dtype": dtype}}}
+    with pytest.raises(dcdask.DataError, match="'x'"):
+        convert(pipeline, file, tmp_path / "store").to_numpy()
+
+
+@pytest.mark.parametrize("method", ["empty", "packed"])
+def test_memory_is_used_again_only_when_no_view_of_it_is_left(method):
+    make = getattr(Buffers(), method)
+    first = make((300, 1000), "f4")
+    first[:] = 1
+    views, address = [first[5:, ::2].T, memoryview(first[7])], first.ctypes.data
+    del first
+    while views:
+        for _ in range(20):
+            make((300, 1000), "f4")[:] = 2
+        assert (np.asarray(views[-1]) == 1).all()
+        views.pop()
+    held = [make((300, 1000), "f4") for _ in range(20)]
+    assert address in [each.ctypes.data for each in held]
