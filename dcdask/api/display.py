@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dcdask.api.base import Facade
-from dcdask.errors import UsageError
+from dcdask.errors import UsageError, suggest
 from dcdask.loader.options import whole_number
 from dcdask.view import View
 from dcdask.view.stored import Location
@@ -62,6 +62,8 @@ class Display(Facade):
             return [self._of(_without(view, other)), self._of(view.split(other))]
         if isinstance(other, int) or (isinstance(other, str) and (other.isdecimal() or other.startswith("@"))):
             return [self, open_with(view.executor, self.store, str(other).removeprefix("@"))]
+        if isinstance(other, str) and other.isidentifier() and not os.path.exists(other):
+            raise UsageError(f"There is no store or split '{other}' to compare with. {suggest(other, view.splits)}")
         return [self, open_with(view.executor, other, None)]
 
     def plot(

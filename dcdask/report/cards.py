@@ -30,7 +30,9 @@ def batch_table(view: View) -> Markup:
     lines = []
     for output in outputs(view.pipeline, view.fields):
         shape = ", ".join(["B", *("longest" if size is None else str(size) for size in output.shape)])
-        lines.append([output.key, output.dtype, f"({shape}{',' * (not output.shape)})" + " with a mask" * output.masked])
+        lines.append(
+            [output.key, output.dtype, f"({shape}{',' * (not output.shape)})" + " with a mask" * output.masked]
+        )
     return table(["batch key", "type", "shape"], lines)
 
 

@@ -158,7 +158,9 @@ def edges_for(sample: Array) -> Array:
     low, high = max(least, low - reach), min(most, high + reach)
     if whole:
         return even_edges(np.ceil(low), np.floor(high), whole)
-    step = 10 ** np.floor(np.log10(max((high - low) / 300, 1e-8 * abs(high), 1e-290)))  # a sample's 25.01 was a cut at 25
+    step = 10 ** np.floor(
+        np.log10(max((high - low) / 300, 1e-8 * abs(high), 1e-290))
+    )  # a sample's 25.01 was a cut at 25
     return even_edges(*([low, high] if low == high else [low // step * step, -(-high // step) * step]), whole)
 
 

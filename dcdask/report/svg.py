@@ -47,7 +47,7 @@ def svg(draw: Callable[[Any], object], description: str) -> Markup:
 def _compact(text: str) -> str:
     """Half the bytes. Only tags change: a user's text has no `<` left."""
     text = re.sub(r"<style.*?</style>|(?<=>)\s*\n\s*(?=<|$)", "", text, flags=re.DOTALL)
-    text = re.sub(r'<g id="[^"]*">', "<g>", text)
+    text = re.sub(r'<g id="[^"]*"', "<g", text)
     return re.sub(
         r"<(?:path|use|text) [^>]*>", lambda tag: " ".join(re.sub(r"(\.\d\d)\d+", r"\1", tag[0]).split()), text
     )

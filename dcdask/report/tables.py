@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
+from dcdask.errors import listing
 from dcdask.markup import Figures, bar, counted, facts, folded, percent, soft, table, tag
 from dcdask.report.cards import batch_table
 from dcdask.report.drawing import colour
@@ -122,9 +123,11 @@ def common_folder(paths: Sequence[str]) -> str:
 
 
 def provenance(survey: Survey, origin: Origin) -> Iterator[Markup]:
+    stores = {slab.shelf.storage.url for slab in survey.view.slabs}
     yield facts(
         {
             "store": origin.store,
+            "also reads": listing(sorted(stores - {origin.store})),
             "version": f"{origin.version}, of {origin.time}",
             "made by": tag("code", origin.command) if origin.command else None,
             "options": ", ".join(f"{key}: {value}" for key, value in origin.options.items() if value),

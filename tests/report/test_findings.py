@@ -57,7 +57,11 @@ def test_a_mostly_missing_column(make, absent):
         inputs={"jet": {"columns": ["pt", "x"], "missing": -999}},
     )
     (finding,) = dc.report().findings
-    assert (finding.kind, finding.subject, finding.text) == ("mostly missing", "jet.x", "is missing in 75% of its rows.")
+    assert (finding.kind, finding.subject, finding.text) == (
+        "mostly missing",
+        "jet.x",
+        "is missing in 75% of its rows.",
+    )
 
 
 def test_lists_that_are_all_empty(make):
@@ -133,8 +137,14 @@ def test_a_skipped_file(make, tmp_path):
     ids=["the label", "with noise", "missing in one class", "touching ranges", "in a list"],
 )
 def test_a_column_that_gives_the_label_away(make, leak, classes):
-    (finding,) = make(define={"x": leak}, inputs={"jet": "pt", "own": {"columns": "x", "missing": -999}}).report().findings
-    assert (finding.kind, finding.subject, finding.text) == ("gives the label away", "own.x", f"alone identifies {classes}.")
+    (finding,) = (
+        make(define={"x": leak}, inputs={"jet": "pt", "own": {"columns": "x", "missing": -999}}).report().findings
+    )
+    assert (finding.kind, finding.subject, finding.text) == (
+        "gives the label away",
+        "own.x",
+        f"alone identifies {classes}.",
+    )
 
 
 def test_a_strong_but_honest_column_is_no_leak(make):
