@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -36,9 +37,10 @@ def widened(*args: Any) -> list[Any]:
     _numbers(*args)
     args = tuple(x.astype(np.float32) if getattr(x, "dtype", None) == np.float16 else x for x in args)
     if any(kind(x) == "f" for x in args):
-        return list(args)
-    if any(np.max(x, initial=0) >= 2**63 for x in args if isinstance(x, int) or x.dtype == np.uint64):
-        if any(np.min(x, initial=0) < 0 for x in args):
+        return [float(x) if isinstance(x, int) else x for x in args]
+    args = tuple(map(np.asarray, args))
+    if any(x.max(initial=0) >= 2**63 for x in args if x.dtype == np.uint64):
+        if any(x.min(initial=0) < 0 for x in args):
             raise DataError("it mixes negative integers with ones beyond 2**63. Convert with float().")
         return [np.asarray(x, np.uint64) for x in args]
     return [np.asarray(x, np.int64) for x in args]
@@ -102,7 +104,7 @@ def _invert(x: Any) -> Any:
     if kind(x) == "b":
         return np.logical_not(x)
     if isinstance(x, int):
-        return ~x
+        return _checked(np.subtract)(-1, x)
     raise PipelineError("~ on a number flips its bits, so ~1 would be true. Write `not x`, or -x - 1 for the bits.")
 
 
@@ -110,7 +112,7 @@ def _comparison(function: Function) -> Function:
     def call(a: Any, b: Any) -> Any:
         if (kind(a) == "O") != (kind(b) == "O"):
             raise PipelineError("it compares a string with a number. Quote the number, or use int() or float().")
-        return function(a, b)
+        return function(*(x.view(np.uint8) if isinstance(x, np.ndarray) and kind(x) == "b" else x for x in (a, b)))
 
     return call
 
@@ -123,6 +125,20 @@ def _contains(part: Any, text: Any) -> Any:
     if kind(part) != "O" or kind(text) != "O":
         raise PipelineError("`in` needs [a, b, …], a list column or a string on its right.")
     return np.vectorize(operator.contains, otypes=[bool])(text, part)
+
+
+def _matches(text: Any, pattern: Any) -> Any:
+    if kind(text) != "O" or not isinstance(pattern, str):
+        raise PipelineError("it needs a column of strings, and a regular expression in quotes.")
+    try:
+        search = functools.cache(re.compile(pattern).search)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise PipelineError(f"this is not a regular expression: {error}. Correct it.") from None
+    return np.vectorize(lambda each: bool(search(each)), otypes=[bool])(text)
+
+
+def _filled_with(value: int) -> Function:
+    return lambda x: np.full_like(x, value, np.int64 if kind(x) == "O" else None)
 
 
 def _where(condition: Any, a: Any, b: Any) -> Any:
@@ -201,8 +217,12 @@ ELEMENTWISE: dict[str, tuple[int | None, Function]] = {
     "not in []": (None, lambda x, *options: functools.reduce(operator.and_, [_unequal(x, o) for o in options], True)),
     **{name: (1, _real(getattr(np, name))) for name in _REAL},
     **{name.replace("arc", "a"): (1, _real(getattr(np, name))) for name in _REAL if name.startswith("arc")},
-    **{name: (1, _exact(getattr(np, name))) for name in ("abs", "sign", "floor", "ceil", "round")},
+    **{name: (1, _exact(getattr(np, name))) for name in ("sign", "floor", "ceil", "round")},
     **{name: (1, _exact(getattr(np, name))) for name in ("isfinite", "isnan", "isinf")},
+    "abs": (1, _checked(np.abs)),
+    "ones_like": (1, _filled_with(1)),
+    "zeros_like": (1, _filled_with(0)),
+    "matches": (2, _matches),
     "square": (1, _checked(np.square)),
     "pow": (2, _power),
     "arctan2": (2, _real(np.arctan2)),

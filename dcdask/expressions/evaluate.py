@@ -27,7 +27,7 @@ def check_calls(text: str) -> None:
                 f"unknown function '{node.value}' in \"{text}\". {suggest(node.value.split('.')[-1], known)} "
                 "Your own functions need dcdask.register (on the command line, --functions FILE.py)."
             )
-        wanted = ELEMENTWISE[node.value][0] if node.value in ELEMENTWISE else 2 if node.value == "[]" else 1
+        wanted = (ELEMENTWISE.get(node.value) or lists.OF_LISTS.get(node.value) or (1,))[0]
         several = wanted is None or node.value in ("min", "max")
         if not node.args or (not several and len(node.args) != wanted):
             raise PipelineError(f'{node.value}() takes {wanted or "several"} argument(s), in "{text}".')
@@ -148,17 +148,20 @@ class Scope:
         try:
             return self._call(node, args)
         except DcdaskError as error:
-            raise type(error)(f'in "{node.text}": {error}') from error.__cause__
+            kind = type(error) if any(isinstance(x, Column) for x in args) else PipelineError  # no file is to blame
+            raise kind(f'in "{node.text}": {error}') from error.__cause__
 
     def _call(self, node: Node, args: list[Any]) -> Any:
         name = node.value
         if name in self.program.functions:
             return self._call_registered(name, args)
-        if name == "[]":
-            return lists.index(*args)
+        if name in ("as_list", "concatenate"):
+            args = [x if isinstance(x, Column) else constant(x, self.rows) for x in args]
+        if name in lists.OF_LISTS:
+            return lists.OF_LISTS[name][1](*args)
         if name in lists.REDUCTIONS and len(args) == 1:
             return lists.REDUCTIONS[name](*lists.as_list(args[0]))
-        if name in ("in", "not in") and getattr(args[1], "offsets", None) is not None:
+        if name in ("in", "not in") and isinstance(args[1], Column) and not args[1].is_scalar:
             test, reduction = ("==", "any") if name == "in" else ("!=", "all")
             return lists.REDUCTIONS[reduction](*lists.as_list(_elementwise(test, node, args)))
         return _elementwise({"min": "minimum", "max": "maximum"}.get(name, name), node, args)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dcdask.columns import Array, Column, broadcast, exact, offsets_of, owners
+from dcdask.columns import Array, Column, Field, broadcast, exact, offsets_of, owners, positions
 from dcdask.errors import DataError, PipelineError
 from dcdask.expressions.elementwise import truth, widened
 
@@ -116,3 +116,54 @@ def arrange(offsets: Array, keep: Array | None, keys: Array | None) -> tuple[Arr
     order = np.arange(len(keys))
     kernels.sort_lists(keys, offsets, order, np.empty_like(order))
     return elements[order], offsets
+
+
+def _section(column: Any, start: Any, stop: Any) -> Column:
+    """`column[start:stop]`, as Python cuts a list."""
+    values, offsets = as_list(column)
+    if not all(type(end) is int and abs(end) <= 2**62 for end in (start, stop)):
+        raise PipelineError("the ends of a slice are whole numbers, as in x[:4].")
+    place, count = positions(offsets), np.diff(offsets)[owners(offsets)]
+    keep = (place >= start + count * (start < 0)) & (place < stop + count * (stop < 0))
+    return Column(values[keep], offsets_of(keep)[offsets], column.arrangement)
+
+
+def _local_index(column: Any) -> Column:
+    _, offsets = as_list(column)
+    return Column(positions(offsets), offsets, column.arrangement)
+
+
+def _argsort(column: Any, sign: int = 1) -> Column:
+    values, offsets = as_list(column)
+    if values.ndim > 1:
+        raise PipelineError("this needs one number for each element, not an array. Index it.")
+    if sign < 0:
+        (values,) = widened(values)
+        values = -values if values.dtype.kind == "f" else ~values
+    return Column(positions(offsets)[arrange(offsets, None, values)[0]], offsets, column.arrangement)
+
+
+def _concatenate(*columns: Column) -> Column:
+    """Each row's lists end to end. A single value counts as a list of one."""
+    pairs = [(c.values, np.arange(len(c) + 1)) if c.is_scalar else as_list(c) for c in columns]
+    if len(pairs) == 1:
+        return Column(*pairs[0], columns[0].arrangement)
+    dtype = Field.common("the list", [Field.of(Column(values)) for values, _ in pairs]).dtype
+    values = np.concatenate([values for values, _ in pairs], dtype=dtype, casting="unsafe")
+    order = np.argsort(np.concatenate([owners(offsets) for _, offsets in pairs]), kind="stable")
+    return Column(
+        values[order], np.sum([offsets for _, offsets in pairs], axis=0), "".join(c.arrangement for c in columns)
+    )
+
+
+# name: (number of arguments, or None for any; function of columns)
+OF_LISTS: dict[str, tuple[int | None, Callable[..., Column]]] = {
+    "[]": (2, index),
+    "[:]": (3, _section),
+    "local_index": (1, _local_index),
+    "argsort": (1, _argsort),
+    "argmin": (1, lambda column: index(_argsort(column), 0)),
+    "argmax": (1, lambda column: index(_argsort(column, -1), 0)),
+    "concatenate": (None, _concatenate),
+    "as_list": (1, _concatenate),
+}

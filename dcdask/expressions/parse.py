@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import itertools
 import math
 import re
 from collections.abc import Iterator
@@ -19,7 +20,7 @@ _OPERATORS: dict[type[ast.AST], str] = {
     ast.USub: "negative",
 }  # fmt: skip
 CONSTANTS = {"pi": math.pi, "nan": math.nan, "inf": math.inf, "true": True, "false": False}
-_STRING_OR_NAME = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]+)`""")
+_STRING_NAME_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?)|`([^`]+)`|#.*""")
 _PLAIN = re.compile(r"[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*")
 _STAND_IN = "_quoted_name_"
 
@@ -62,16 +63,18 @@ class _Parser:
     def __init__(self, text: str) -> None:
         self.text = text
         self.names: list[str] = []
-        self.code = _STRING_OR_NAME.sub(self._hide, " ".join(text.strip().splitlines()))
+        self.code = " ".join(_STRING_NAME_OR_COMMENT.sub(self._hide, text).strip().splitlines())
+        self.encoded = self.code.encode(errors="replace")  # Python's parser counts in bytes
+        self.nodes = 0
 
     def _hide(self, match: re.Match[str]) -> str:
-        if match[1]:
-            return match[1]
+        if not match[2]:
+            return match[1] or ""
         self.names.append(match[2])
         return f"{_STAND_IN}{len(self.names) - 1}_"
 
     def _shown(self, node: ast.expr) -> str:
-        code = self.code.encode()[node.col_offset : node.end_col_offset].decode()
+        code = self.encoded[node.col_offset : node.end_col_offset].decode()
         return re.sub(rf"{_STAND_IN}(\d+)_", self._reveal, code)
 
     def _reveal(self, match: re.Match[str]) -> str:
@@ -102,10 +105,13 @@ class _Parser:
     def _node(self, node: ast.expr, depth: int) -> Node:
         if depth > limits.EXPRESSION_DEPTH:
             raise self._too_deep()
+        self.nodes += 1
+        if self.nodes > limits.EXPRESSION_CHARACTERS:  # the middle of `a < b < c` is read twice, at each level
+            raise self._error("it holds too many chained comparisons within each other. Use `define`.")
         text = self._shown(node)
 
         def call(function: str, *args: ast.expr) -> Node:
-            return Node("call", function, tuple([self._node(arg, depth + 1) for arg in args]), text)
+            return Node("call", function, tuple(map(self._node, args, itertools.repeat(depth + 1))), text)
 
         match node:
             case ast.Constant(value=bool() | int() | float() | str() as value):
@@ -126,6 +132,9 @@ class _Parser:
                 return call(_OPERATORS[type(op)], *values)
             case ast.IfExp(test=test, body=body, orelse=orelse):
                 return call("where", test, body, orelse)
+            case ast.Subscript(value=value, slice=ast.Slice(lower=lower, upper=upper, step=None) as whole):
+                first, last = (ast.copy_location(ast.Constant(end), whole) for end in (0, 2**62))
+                return call("[:]", value, lower or first, upper or last)
             case ast.Subscript(value=value, slice=index):
                 return call("[]", value, index)
             case ast.Call(func=ast.Name() | ast.Attribute() as function, args=args, keywords=[]):
@@ -163,4 +172,4 @@ class _Parser:
                 raise self._error("& and | bind tighter than a comparison. Write `and` and `or`, or add parentheses.")
 
     def _follows_parenthesis(self, node: ast.expr) -> bool:
-        return self.code.encode()[: node.col_offset].rstrip().endswith(b"(")
+        return self.encoded[: node.col_offset].rstrip().endswith(b"(")

@@ -12,12 +12,12 @@ from typing import Any, TypeVar, overload
 
 from dcdask.errors import PipelineError, UsageError
 from dcdask.expressions.elementwise import ELEMENTWISE
-from dcdask.expressions.lists import REDUCTIONS
+from dcdask.expressions.lists import OF_LISTS, REDUCTIONS
 from dcdask.hashing import digest, fingerprint
 
 F = TypeVar("F", bound=Callable[..., Any])
 REGISTERED: dict[str, Callable[..., Any]] = {}
-BUILT_IN = frozenset(ELEMENTWISE) | frozenset(REDUCTIONS) | {"[]"}
+BUILT_IN = frozenset(ELEMENTWISE) | frozenset(REDUCTIONS) | frozenset(OF_LISTS)
 
 
 @overload
@@ -48,10 +48,10 @@ class Snapshot:
 
     @classmethod
     def of(cls, name: str) -> "Snapshot":
-        reach = _Reach()
+        reach = Reach()
         try:
             description = reach.describe(REGISTERED[name])
-            return cls(fingerprint(description), _pickled(REGISTERED[name], reach.modules))
+            return cls(fingerprint(description), pickled(REGISTERED[name], reach.modules))
         except (pickle.PicklingError, TypeError) as error:
             raise PipelineError(
                 f"the function '{name}' refers to something that cannot be sent to workers ({error}). "
@@ -65,7 +65,7 @@ class Snapshot:
 _loaded = functools.lru_cache(maxsize=64)(pickle.loads)
 
 
-def _pickled(function: Callable[..., Any], modules: set[types.ModuleType]) -> bytes:
+def pickled(function: Callable[..., Any], modules: set[types.ModuleType]) -> bytes:
     import cloudpickle
 
     with contextlib.ExitStack() as stack:
@@ -94,7 +94,7 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from _codes(constant)
 
 
-class _Reach:
+class Reach:
     """Describes all that a function's result can depend on, leaving out file names and line numbers."""
 
     def __init__(self) -> None:
@@ -147,7 +147,11 @@ class _Reach:
             return self.describe([thing.__bases__, own])
         if not _is_installed(type(thing).__module__) and hasattr(thing, "__dict__"):
             return self.describe([type(thing), vars(thing)])
-        return digest(_pickled(thing, set()))
+        return self.opaque(thing)
+
+    def opaque(self, thing: Any) -> Any:
+        """Describes an object of a library."""
+        return digest(pickled(thing, set()))
 
     def _note(self, module_name: str) -> None:
         if module_name in sys.modules:
