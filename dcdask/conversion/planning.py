@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from dcdask import markup
 from dcdask.conversion.job import Job
 from dcdask.conversion.run import survey_all
 from dcdask.conversion.stock import Stock
@@ -58,6 +59,18 @@ class Plan:
         lines += [f"  {task.file}, entries {task.start:,} to {task.stop:,}: {task.reason}" for task in self.tasks]
         lines += [f"  would be dropped: {path}" for path in self.dropped]
         return "\n".join(lines + [f"  would fail: {problem}" for problem in self.problems])
+
+    def _repr_html_(self) -> str:
+        tasks = [[task.file, task.start, task.stop, task.reason] for task in self.tasks]
+        details = markup.table(["file", "first entry", "stop", "reason"], tasks)
+        return markup.card(
+            "Plan",
+            f"{self.store}: {markup.counted(len(tasks), 'task')} to run, {self.tasks_reused:,} to reuse",
+            markup.table(["reason", "tasks"], list(self.reasons.items())) if tasks else None,
+            markup.folded("Each task", details) if tasks else None,
+            markup.table(["would be dropped"], [[path] for path in self.dropped]) if self.dropped else None,
+            markup.table(["would fail"], [[problem] for problem in self.problems]) if self.problems else None,
+        )
 
 
 def plan(job: Job, executor: Executor) -> Plan:

@@ -1,5 +1,6 @@
 """Computing the columns that a part stores."""
 
+import functools
 from collections.abc import Mapping
 
 import numpy as np
@@ -24,7 +25,7 @@ class _Maker:
 
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
-        self._evaluated: dict[str, Column] = {}
+        self._evaluate = functools.cache(scope.evaluate)
         self._arranged: dict[tuple[str | None, str | None, int], tuple[Array, Array, Array]] = {}
 
     def column(self, name: str, stored: Stored) -> Column:
@@ -40,16 +41,8 @@ class _Maker:
 
     def _lists(self, name: str, stored: Stored, texts: list[str]) -> tuple[dict[str, Array], Array]:
         """The values of the column and of these expressions, element by element; and the lists' offsets."""
-        for text in [*texts, stored.value]:
-            if text not in self._evaluated:
-                self._evaluated[text] = self.scope.evaluate(text)
-        columns = dict(
-            zip(
-                [*texts, stored.value],
-                broadcast([(t.strip("`"), self._evaluated[t]) for t in [*texts, stored.value]]),
-                strict=True,
-            )
-        )
+        every = [*texts, stored.value]
+        columns = dict(zip(every, broadcast([(text.strip("`"), self._evaluate(text)) for text in every]), strict=True))
         offsets = next(iter(columns.values())).offsets
         if offsets is None or any(columns[text].values.ndim > 1 for text in texts):
             raise PipelineError(
@@ -72,6 +65,8 @@ class _Maker:
     def _image(self, name: str, stored: Stored, grid: Grid) -> Column:
         """(rows, eta, phi, 1). Pixels are closed on the left, the last on both sides; missing values are left out."""
         values, offsets = self._lists(name, stored, [grid.eta, grid.phi, *grid.axis, *filter(None, [stored.where])])
+        if any(each.dtype == object or each.ndim > 1 for each in values.values()):
+            raise PipelineError(f"'{name}': an image is made of lists of numbers, not of text or arrays.")
         eta, phi, axis_eta, axis_phi, value = (
             values[t].astype(np.float64) for t in (grid.eta, grid.phi, *grid.axis, stored.value)
         )

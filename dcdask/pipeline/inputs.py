@@ -82,7 +82,9 @@ class Input(_Treatment):
     sort_by: Expression | None = None
     length: Annotated[int, Field(gt=0, le=limits.LIST_LENGTH)] | None = None
     pad: int | float | Literal["wrap"] = 0
-    layout: Literal["channels_last", "channels_first", "flat"] = "channels_last"
+    layout: Literal["channels_last", "channels_first", "flat", "squeezed"] = "channels_last"
+    mask: bool = True
+    as_list: bool = False
     grid: Grid | None = None
 
     @property

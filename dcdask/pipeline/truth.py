@@ -57,6 +57,7 @@ class Weights(Section):
     clip_percentile: Annotated[float, Field(ge=0, lt=100)] | None = None
     class_shares: dict[str, Annotated[FiniteFloat, Field(gt=0)]] | Literal["equal"] | None = None
     classes: Classes | None = None
+    unmatched: Literal["error", "zero"] = "error"
     value: Expression | None = None
     negative: Literal["keep", "abs", "drop"] | None = None
     per_sample: PerSample | None = None
@@ -73,6 +74,8 @@ class Weights(Section):
             raise refusal("`reference` only acts with `method: reference`. Add that, or remove this.", "reference")
         if self.clip_percentile is not None and self.method not in ("reference", "flat"):
             raise refusal("it only acts with the methods `reference` and `flat`. Remove it.", "clip_percentile")
+        if self.unmatched != "error" and not self.classes:
+            raise refusal("it only acts with `weights.classes`. Add those, or remove it.", "unmatched")
         if math.prod(self.shape) > limits.WEIGHT_BINS:
             raise refusal(f"there are more than {limits.WEIGHT_BINS:,} bins. Use fewer.", "bins")
         return self

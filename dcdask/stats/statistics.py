@@ -39,6 +39,7 @@ class Stats:
     target_missing: dict[str, int]
     yields: list[float]  # the sum of K |w| in each class
     weighter: Weighter | None
+    classes: Sequence[str] = ()  # those of `yields`
 
     @classmethod
     def measure(
@@ -62,11 +63,10 @@ class Stats:
         if void := [
             f"{name}.{channel}" for name, own in inputs.items() for channel, line in own.items() if not line["count"]
         ]:
-            warn(
-                f"No training row has a value for {listing(void)}. It is delivered as it is stored, with 0 where missing."
-            )
+            warn(f"No training row has a value for {listing(void)}, so it is not normalised.")
         weighter, yields = _weigh(pipeline, classes, tally)
-        return cls(inputs, dict(zip(pipeline.targets, tally.target_missing.tolist(), strict=True)), yields, weighter)
+        absent = dict(zip(pipeline.targets, tally.target_missing.tolist(), strict=True))
+        return cls(inputs, absent, yields, weighter, list(classes) if yields else [])
 
     def scaling(self, name: str, channel: str, column: InputColumn) -> tuple[float, float]:
         """The center and scale of one channel."""
@@ -93,10 +93,13 @@ class Stats:
             wanted = list(pipeline.weights.bins), weight_classes(pipeline, classes)
             if not self.weighter or (list(self.weighter.bins), list(self.weighter.keep)) != wanted:
                 raise UsageError(
-                    f"{origin} has no weighter in {listing(wanted[0]) or 'one bin'} for the classes {listing(wanted[1])}. "
-                    "Take it from data with the same `weights`, or remove that section."
+                    f"{origin} has no weighter in {listing(wanted[0]) or 'one bin'} for the classes "
+                    f"{listing(wanted[1])}. Take it from data with the same `weights`, or remove that section."
                 )
-        return replace(self, inputs=inputs, weighter=self.weighter if pipeline.weights else None)
+        by_name = dict(zip(self.classes, self.yields, strict=False))
+        classes = list(classes) if by_name.keys() >= set(classes) else []
+        weighter = self.weighter if pipeline.weights else None
+        return Stats(inputs, self.target_missing, [by_name[name] for name in classes], weighter, classes)
 
     @functools.cached_property
     def digest(self) -> str:
@@ -109,6 +112,7 @@ class Stats:
             "target_missing": self.target_missing,
             "yields": self.yields,
             "weighter": weighter,
+            "classes": list(self.classes),
         }
 
     @classmethod
@@ -145,6 +149,11 @@ def _weigh(pipeline: Pipeline, classes: Sequence[str], tally: Tally) -> tuple[We
         own = fine if weights.classes else label
         weighter = Weighter.fit(weights, weight_classes(pipeline, classes), np.column_stack([own, cell]), sums)
         sums = sums * weighter.at(own, cell)
+        if weights.outside == "edge" and (lost := int(rows[cell < 0].sum())):
+            warn(
+                f"{lost:,} training row(s) have a missing value in {listing(weights.bins)}, and get weight 0. "
+                "Use fill() in `weights.bins`, or cut them in `select`."
+            )
         if not sums.sum() > 0:
             raise DataError("Every training row has weight 0. Check `weights.bins` and `weights.value`.")
         weighter = replace(weighter, factor=float(rows.sum() / sums.sum()))

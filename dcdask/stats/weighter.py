@@ -13,6 +13,8 @@ from dcdask.errors import DataError, PipelineError, listing, suggest, warn
 from dcdask.pipeline import Contents, Pipeline
 from dcdask.pipeline.truth import Weights
 
+TABLE_CELLS = 10_000_000
+
 
 @dataclass(frozen=True)
 class Weighing:
@@ -63,24 +65,29 @@ class Weighter:
     counts: dict[str, Array]
     keep: dict[str, Array]
     factor: float = 1.0
+    unmatched: float = 1.0  # K for a row in no class
 
     @classmethod
     def fit(cls, weights: Weights, classes: Sequence[str], cells: Array, sums: Array) -> Self:
         """From the sum of |w| in each occupied (weight class, bin). `factor` is left at 1."""
+        if len(classes) * math.prod(weights.shape) > TABLE_CELLS:
+            raise PipelineError(f"weights.bins: bins times classes come to more than {TABLE_CELLS:,}. Use fewer bins.")
         counts = np.zeros((len(classes), math.prod(weights.shape)))
         binned = (cells >= 0).all(axis=1)
         np.add.at(counts, tuple(cells[binned].T), sums[binned])
         keep = _keep_table(weights, list(classes), counts)
-        tables = (
+        histograms, tables = (
             dict(zip(classes, each.reshape(len(classes), *weights.shape), strict=True)) for each in (counts, keep)
         )
-        return cls(dict(weights.bins), weights.outside, *tables)
+        return cls(
+            dict(weights.bins), weights.outside, histograms, tables, unmatched=float(weights.unmatched != "zero")
+        )
 
     @functools.cached_property
     def _table(self) -> Array:
         """K with a last line for rows in no class, and a last column for rows in no bin."""
         keep = np.array([table.ravel() for table in self.keep.values()])
-        return np.pad(np.pad(keep, ((0, 1), (0, 0)), constant_values=1), ((0, 0), (0, 1)))
+        return np.pad(np.pad(keep, ((0, 1), (0, 0)), constant_values=self.unmatched), ((0, 0), (0, 1)))
 
     def at(self, classes: Array, cells: Array) -> Array:
         return self._table[classes, cells]
@@ -98,7 +105,7 @@ class Weighter:
         bins = {
             name: [edge if math.isfinite(edge) else str(edge) for edge in edges] for name, edges in self.bins.items()
         }
-        return {"bins": bins, "outside": self.outside, **tables, "factor": self.factor}
+        return {"bins": bins, "outside": self.outside, **tables, "factor": self.factor, "unmatched": self.unmatched}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
