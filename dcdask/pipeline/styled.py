@@ -1,0 +1,36 @@
+"""A pipeline as YAML that a person would have written."""
+
+import io
+from typing import Any
+
+from ruamel.yaml import YAML, CommentedMap, CommentedSeq
+
+_IN_LINE = ("normalize", "class_shares", "fractions")
+
+
+def styled(sections: dict[str, Any]) -> str:
+    """A blank line between sections; a line for each definition, cut and column with settings of its own."""
+    yaml, text = YAML(), io.StringIO()
+    yaml.width = 4096
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    for key, value in sections.items():
+        text.write("\n")
+        yaml.dump({key: _styled(value, key, False)}, text)
+    return text.getvalue()
+
+
+def _styled(value: Any, key: str, in_line: bool) -> Any:
+    made: CommentedMap | CommentedSeq
+    if isinstance(value, dict):
+        in_line = in_line or key in _IN_LINE
+        made = CommentedMap({name: _styled(each, name, in_line) for name, each in value.items()})
+    elif isinstance(value, list):
+        short = len(str(value)) < 110 or not any(isinstance(each, str | dict) for each in value)
+        in_line = in_line or (
+            short and not key.endswith("select") and not any(isinstance(each, dict) for each in value)
+        )
+        made = CommentedSeq([_styled(each, key, True) for each in value])
+    else:
+        return value
+    made.fa.set_flow_style() if in_line else made.fa.set_block_style()
+    return made
