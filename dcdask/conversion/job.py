@@ -72,7 +72,7 @@ class Job:
         trained = _trained_on(pipeline, store)
         model = load_pipeline(trained.pipeline if trained else pipeline, options.set)  # type: ignore[arg-type]
         if trained:
-            model = load_pipeline(model.for_test_data(), options.set)
+            model = load_pipeline(_for_test_data(model), options.set)
         lender = lender or (Lender.at(options.stats_from) if options.stats_from else trained)
         if not lender and TRAIN not in model.split_names:
             raise PipelineError("splits: statistics come from the split `train`. Name one so, or give --stats-from.")
@@ -144,6 +144,14 @@ def _trained_on(pipeline: PipelineLike | Lender, output: Store) -> Lender | None
             f"A store as the pipeline makes test data, which would hide the rows of {output}. Choose another output."
         )
     return pipeline
+
+
+def _for_test_data(pipeline: Pipeline) -> Pipeline:
+    """No file is capped away. A hold-out still gives its column, but from paths that need show no class."""
+    changes: dict[str, object] = {}
+    if choice := pipeline.source.files:
+        changes = {"source.files.cap": None, "source.files.hold_out": choice.hold_out and choice.hold_out.share}
+    return load_pipeline(pipeline.for_test_data(), changes)
 
 
 def _check_apart(paths: Sequence[Listed], store: Store) -> None:

@@ -41,6 +41,7 @@ def survey(recipe: Recipe, origin: RowSource) -> dict[str, Any]:
         "starts": [number for number, edge in enumerate(edges[:-1]) if not number or table.can_seek(edge)],
         "total": total,
         "step": max(entries // _STEPS, 1),
+        **({"codings": codings} if (codings := table.codings(origin.used)) else {}),
         **table.path.kept(),
     }
 

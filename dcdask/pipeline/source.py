@@ -120,7 +120,7 @@ class Source(Section):
     rename: dict[Name, Name] = Field(default_factory=dict)
     steps: PositiveInt | None = None
     resize: Annotated[tuple[PositiveInt, PositiveInt], AfterValidator(_size)] | None = None
-    channels: Literal[1, 3] = 3
+    channels: Literal[1, 3] | None = None
     box_classes: list[str] = Field(default_factory=list)
 
     def own_keys(self) -> set[str]:

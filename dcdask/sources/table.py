@@ -92,6 +92,10 @@ class Table(ABC):
         own, *others = map(content_digest, self.path.files)
         return "sha256:" + (fingerprint(own, others) if others else own)
 
+    def codings(self, names: Collection[str]) -> dict[str, str]:
+        """For those of these columns whose numbers stand for the entries of a vocabulary: its digest."""
+        return {}
+
     def total(self, path: str) -> float | None:
         """The sum of `table/column` in another table of the file, or None if there is no such table."""
         return None

@@ -1,0 +1,130 @@
+"""Finding images in folders: by class, beside their masks, partners or Pascal VOC files, or unlabelled."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from dcdask.errors import DataError, listing
+from dcdask.pipeline.source import Source
+from dcdask.sources import access
+from dcdask.sources.folders import files_under, split_among
+from dcdask.sources.image_lists import IMAGE_ENDINGS, from_json, from_text
+from dcdask.sources.listed import Listed
+from dcdask.sources.table import has_ending
+
+# the folder of images: the role of each folder that may lie beside it
+_BESIDE = {"masks": "mask", "segmentationclass": "mask", "annotations": "annotation"}
+_LAYOUTS = {"images": _BESIDE, "jpegimages": _BESIDE, "a": {"b": "paired"}}
+Tree = dict[str, list[str]]  # the files under each subfolder; under "", those in the folder itself
+
+
+def find(path: str, source: Source) -> list[Listed]:
+    if has_ending(path, (".json",)):
+        return from_json(path, source)
+    if has_ending(path, (".txt", ".csv", ".tsv", ".lst")):
+        return from_text(path, source, find)
+    if access.is_url(path):
+        files = access.expand(path, _is_image)
+    elif os.path.isdir(path):
+        files = [file for file in files_under(path) if _is_image(file) or _is_xml(file)]
+    else:
+        files = [path]
+    folder = os.path.dirname(path) if files == [path] else path.partition("*")[0].partition("?")[0].rstrip("/")
+    if files == [path] or "*" in path:
+        return [Listed(file, values=_named_by(os.path.dirname(file))) for file in files]
+    if not (found := list(_in_folder(folder, files))):
+        raise DataError(f"The folder {access.redacted(path)} holds no file ending in {listing(IMAGE_ENDINGS)}.")
+    return found
+
+
+def _is_image(path: str) -> bool:
+    return path.partition("?" if access.is_url(path) else "\0")[0].lower().endswith(IMAGE_ENDINGS)
+
+
+def _is_xml(path: str) -> bool:
+    return path.lower().endswith(".xml")
+
+
+def _named_by(folder: str) -> dict[str, str]:
+    """What the folder of an image says: its class, unless the folder is named for a split."""
+    *_, above, own = ["", *access.redacted(folder).split("/")]
+    return split_among([own]) or {"class_name": own} | split_among([above])
+
+
+def _in_folder(folder: str, files: Sequence[str]) -> Iterator[Listed]:
+    tree: Tree = defaultdict(list)
+    for file in files:
+        first, slash, _ = file[len(folder) + 1 :].partition("/")
+        tree[first if slash else ""].append(file)
+    split, subfolders = split_among([os.path.basename(folder)]), [name for name in tree if name]
+    if paired := _paired(folder, tree):
+        yield from (each.with_values(split) if "file_split" not in each.values else each for each in paired)
+    elif not subfolders:
+        yield from _annotated(tree[""], _named_by(folder))
+    elif any(split_among([name]) for name in subfolders) or _is_wrapper(folder, tree):
+        for name, own in sorted(tree.items(), key=lambda item: split_among(item[:1]).get("file_split") != "train"):
+            yield from _in_folder(f"{folder}/{name}", own) if name else _annotated(own, {})
+    else:
+        for name, own in tree.items():
+            yield from _annotated(own, {"class_name": name} | split)
+
+
+def _is_wrapper(folder: str, tree: Tree) -> bool:
+    """Whether it holds nothing but one folder of folders, as an unpacked archive does."""
+    name, *others = tree
+    return not others and all("/" in file[len(folder) + len(name) + 2 :] for file in tree[name])
+
+
+def _stem(path: str) -> str:
+    return os.path.splitext(access.redacted(path))[0]
+
+
+def _annotated(files: Sequence[str], values: dict[str, str]) -> Iterator[Listed]:
+    """Images, each with the .xml of its name if there are any."""
+    xml, images = {_stem(file): file for file in files if _is_xml(file)}, list(filter(_is_image, files))
+    has_boxes = any(_stem(image) in xml for image in images) if xml else False
+    for image in images:
+        companions = {"annotation": xml.get(_stem(image), _stem(image) + ".xml")} if has_boxes else {}
+        yield Listed(image, values=values, companions=companions)
+
+
+def _paired(folder: str, tree: Tree) -> list[Listed]:
+    """The images of a folder such as images/, with the files of the same name in those beside it."""
+    by_case = {name.lower(): name for name in tree}
+    main = next((name for name, roles in _LAYOUTS.items() if name in by_case and roles.keys() & by_case), None)
+    if main is None or (main == "a" and len(tree.keys() - {""}) > 2):  # a/, b/, c/… are classes
+        return []
+    images = _by_name(f"{folder}/{by_case[main]}", list(filter(_is_image, tree[by_case[main]])))
+    companions: dict[str, dict[str, str]] = {name: {} for name in images}
+    lonely = []
+    for beside, role in ((by_case[name], role) for name, role in _LAYOUTS[main].items() if name in by_case):
+        files = list(filter(_is_xml if role == "annotation" else _is_image, tree[beside]))
+        others = _by_name(f"{folder}/{beside}", files)
+        for name in images if files else ():
+            own = next((name + end for end in ("", "_mask", "-mask") if name + end in others), None)
+            companions[name][role] = (
+                others.pop(own) if own else f"{folder}/{beside}/{name}{os.path.splitext(files[0])[1]}"
+            )
+        lonely += [Listed(file, notes={"lonely": by_case[main]}) for file in others.values()]
+    return [
+        *(Listed(file, values=_in_path(name), companions=companions[name]) for name, file in images.items()),
+        *lonely,
+    ]
+
+
+def _in_path(name: str) -> dict[str, str]:
+    """What the subfolders of images/ say."""
+    folders = name.split("/")[:-1]
+    classes = [each for each in folders if not split_among([each])]
+    return split_among(folders) | ({"class_name": classes[0]} if classes else {})
+
+
+def _by_name(folder: str, files: Sequence[str]) -> dict[str, str]:
+    """By their path within the folder, without its ending."""
+    named: dict[str, str] = {}
+    for file in files:
+        if (first := named.setdefault(_stem(file)[len(access.redacted(folder)) + 1 :], file)) != file:
+            raise DataError(
+                f"{access.redacted(first)} and {access.redacted(file)} have one name, so cannot be paired. Remove one."
+            )
+    return named

@@ -1,0 +1,214 @@
+"""Random crops, flips and rotations. Each row gets its own draw, which moves its image, mask and boxes alike."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dcdask import kernels
+from dcdask.columns import Array, offsets_of, owners
+from dcdask.errors import UsageError
+from dcdask.loader import Batch
+from dcdask.loader.options import Transform, whole_number
+from dcdask.transforms.basic import Keys, value_of
+
+Size = tuple[int, int]
+# From (rng, rows, size): a 2 x 3 matrix for each row, which takes (x, y, 1) of the result to the original; its size.
+Draw = Callable[[np.random.Generator, int, Size], tuple[Array, Size]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scene:
+    """The keys of a batch that move together. By default: those of these names that the batch has."""
+
+    images: Keys = ("image", "paired")
+    masks: Keys = ("mask",)
+    boxes: Keys = ("boxes", "box_class")  # the boxes, then the lists that have a value for each box
+    channels_first: bool = False
+    fill: float = 0  # of an image, where nothing of the original lies
+    mask_fill: int = 0
+
+    def keys(self, role: str, batch: Batch) -> list[str]:
+        given = getattr(self, role)
+        if given is getattr(Scene, role):
+            return [key for key in given if key in batch]
+        names = [given] if isinstance(given, str) else list(given)
+        return [name for name in names if value_of(batch, name) is not None]
+
+
+_USUAL = Scene()
+
+
+def random_crop(size: int | Sequence[int] | None = None, *, padding: int = 0, scene: Scene = _USUAL) -> Transform:
+    """Pad each side, and cut out `size` (default: the image's own) at a random place."""
+    padding, sides = whole_number("padding", padding, 0), None if size is None else np.broadcast_to(size, 2).tolist()
+    wanted = sides and (whole_number("size", sides[0], 1), whole_number("size", sides[1], 1))
+
+    def draw(rng: np.random.Generator, rows: int, own: Size) -> tuple[Array, Size]:
+        result = wanted or own
+        if (room := np.subtract(own, result) + 2 * padding).min() < 0:
+            raise UsageError(f"A crop of {result} does not fit images of {own}. Make it smaller, or add padding.")
+        matrices = _identity(rows)
+        matrices[:, :, 2] = rng.integers(0, room[::-1] + 1, (rows, 2)) - padding
+        return matrices, result
+
+    return _moving(draw, scene)
+
+
+def random_flip(horizontal: float = 0.5, vertical: float = 0, *, scene: Scene = _USUAL) -> Transform:
+    """Mirror left and right, and top and bottom, with these probabilities."""
+    if not (0 <= horizontal <= 1 and 0 <= vertical <= 1):
+        raise UsageError(f"The probabilities are {horizontal} and {vertical}. Give numbers from 0 to 1.")
+
+    def draw(rng: np.random.Generator, rows: int, own: Size) -> tuple[Array, Size]:
+        flipped = rng.random((rows, 2)) < [horizontal, vertical]
+        matrices = _identity(rows) * np.where(flipped, -1, 1)[:, :, None]
+        matrices[:, :, 2] = flipped * own[::-1]
+        return matrices, own
+
+    return _moving(draw, scene)
+
+
+def random_rotation(degrees: float | Sequence[float], *, scene: Scene = _USUAL) -> Transform:
+    """Turn anticlockwise about the centre: by an angle within ±`degrees`, or by one of a list such as [0, 90]."""
+    if not np.size(degrees) or not np.isfinite(degrees).all():
+        raise UsageError(f"degrees is {degrees}. Give the largest angle, or a list of angles.")
+
+    def draw(rng: np.random.Generator, rows: int, own: Size) -> tuple[Array, Size]:
+        angles = np.radians(rng.choice(degrees, rows) if np.ndim(degrees) else rng.uniform(-1, 1, rows) * degrees)
+        cos, sin = np.cos(angles).round(15), np.sin(angles).round(15)  # right angles then move whole pixels
+        turn, centre = np.array([[cos, -sin], [sin, cos]]).transpose(2, 0, 1), np.array(own[::-1]) / 2
+        return np.concatenate([turn, (centre - turn @ centre)[:, :, None]], axis=2), own
+
+    return _moving(draw, scene)
+
+
+def _identity(rows: int) -> Array:
+    return np.tile(np.eye(2, 3), (rows, 1, 1))
+
+
+def _moving(draw: Draw, scene: Scene) -> Transform:
+    def transform(batch: Batch, rng: np.random.Generator) -> Batch:
+        images, masks = scene.keys("images", batch) or ["image"], scene.keys("masks", batch)
+        planes = {key: _planes(key, value_of(batch, key), scene) for key in [*images, *masks]}
+        rows, _, height, width, _ = planes[images[0]].shape
+        matrices, size = draw(rng, rows, (height, width))
+        result = dict(batch)
+        for key, values in planes.items():
+            if values.shape[2:4] != (height, width):
+                raise UsageError(
+                    f"'{key}' is {batch[key].shape}, and '{images[0]}' {batch[images[0]].shape}. If channels come "
+                    "first, pass scene=Scene(channels_first=True)."
+                )
+            out = np.empty((*values.shape[:2], *size, values.shape[4]), values.dtype)
+            fill = np.array([scene.mask_fill if key in masks else scene.fill]).astype(values.dtype)
+            if key in masks or not (matrices % 1).any():
+                _copy_nearest(values, np.ascontiguousarray(matrices), fill, out)
+            else:
+                _interpolate(values, np.ascontiguousarray(matrices), fill, int(values.dtype.kind != "f"), out)
+            shape, first = list(batch[key].shape), 2 if scene.channels_first and batch[key].ndim == 4 else 1
+            shape[first : first + 2] = size
+            result[key] = out.reshape(shape).astype(batch[key].dtype, copy=False)
+        boxes = scene.keys("boxes", batch)
+        return result | (_moved_boxes(batch, boxes, matrices, size) if boxes and boxes != ["box_class"] else {})
+
+    return transform
+
+
+def _planes(key: str, values: Array, scene: Scene) -> Array:
+    """As (rows, planes, height, width, channels), which holds either layout."""
+    if values.ndim not in (3, 4):
+        raise UsageError(f"'{key}' has the shape {values.shape}, which is no batch of images. Name others in `scene`.")
+    if values.ndim == 4 and not scene.channels_first and values.shape[1] in (1, 3) and values.shape[3] > 4:
+        raise UsageError(f"'{key}' is {values.shape}, with its channels first. Pass scene=Scene(channels_first=True).")
+    values = kernels.numeric(values)
+    if values.ndim == 3:
+        return values[:, None, :, :, None]
+    return values[..., None] if scene.channels_first else values[:, None]
+
+
+def _moved_boxes(batch: Batch, keys: list[str], matrices: Array, size: Size) -> Batch:
+    """Each box becomes the least one around its moved corners, cut to the image. Those that leave it are removed."""
+    boxes, offsets = batch[keys[0]], batch.get(f"{keys[0]}_offsets")
+    if boxes.shape[-1] != 4 or boxes.dtype.kind != "f":
+        raise UsageError(f"'{keys[0]}' is {boxes.dtype}{list(boxes.shape)}. Boxes are floats, four on the last axis.")
+    if offsets is None:
+        real = batch.get(f"{keys[0]}_mask", np.ones(boxes.shape[:-1], bool))
+        owner, flat = np.nonzero(real)[0], boxes[real]
+    else:
+        owner, flat = owners(offsets), boxes
+    own = matrices[owner]
+    corners = (flat[:, [[0, 1], [2, 1], [0, 3], [2, 3]]] - own[:, None, :, 2]) @ own[:, :, :2]  # the inverse
+    low, high = corners.min(axis=1), corners.max(axis=1)
+    stays = np.where(low == high, (low >= 0) & (low <= size[::-1]), (high > 0) & (low < size[::-1])).all(axis=1)
+    moved = np.clip(np.hstack([low, high]), 0, size[::-1] * 2).astype(boxes.dtype)
+    counts, result = np.bincount(owner[stays], minlength=len(matrices)), {}
+    for key in keys:
+        if offsets is not None:
+            result |= {key: (moved if key == keys[0] else batch[key])[stays], f"{key}_offsets": offsets_of(counts)}
+        elif real.ndim == 1:  # one box for each row cannot be removed: it ends up with no area
+            result[key] = moved if key == keys[0] else batch[key]
+        else:
+            kept = np.arange(real.shape[1]) < counts[:, None]
+            padding = batch[key][~real][:1] if not real.all() else _blank(batch[key])
+            result |= {key: np.broadcast_to(padding, batch[key].shape).copy(), f"{key}_mask": kept}
+            result[key][kept] = (moved if key == keys[0] else batch[key][real])[stays]
+    return result
+
+
+def _blank(values: Array) -> Array:
+    return np.array("" if values.dtype == object else 0, values.dtype)
+
+
+@kernels.kernel()
+def _copy_nearest(source: Array, matrices: Array, fill: Array, out: Array) -> None:
+    rows, planes, height, width, channels = source.shape
+    for row in range(rows):
+        (xx, xy, x0), (yx, yy, y0) = matrices[row, 0], matrices[row, 1]
+        for plane in range(planes):
+            for y in range(out.shape[2]):
+                target = out[row, plane, y].reshape(-1)
+                left, top = xx * 0.5 + xy * (y + 0.5) + x0, yx * 0.5 + yy * (y + 0.5) + y0
+                if xx == 1 and yx == 0 and 0 <= top < height:  # a shift: the line is copied in one run
+                    line, shift = source[row, plane, int(top)].reshape(-1), int(np.floor(left)) * channels
+                    first = min(max(-shift, 0), len(target))
+                    stop = max(min(len(target), len(line) - shift), first)
+                    target[:first], target[stop:] = fill[0], fill[0]
+                    run, place = line[first + shift :], target[first:stop]
+                    for at in range(len(place)):
+                        place[at] = run[at]
+                    continue
+                for x in range(out.shape[3]):
+                    across, down = left + xx * x, top + yx * x
+                    inside = 0 <= across < width and 0 <= down < height
+                    for c in range(channels):
+                        target[x * channels + c] = source[row, plane, int(down), int(across), c] if inside else fill[0]
+
+
+@kernels.kernel()
+def _interpolate(source: Array, matrices: Array, fill: Array, rounded: int, out: Array) -> None:
+    """Bilinear, between the centres of pixels."""
+    rows, planes, height, width, channels = source.shape
+    for row in range(rows):
+        (xx, xy, x0), (yx, yy, y0) = matrices[row, 0], matrices[row, 1]
+        for plane in range(planes):
+            image, target = source[row, plane], out[row, plane]
+            for y in range(out.shape[2]):
+                for x in range(out.shape[3]):
+                    across, down = xx * (x + 0.5) + xy * (y + 0.5) + x0, yx * (x + 0.5) + yy * (y + 0.5) + y0
+                    if not (0 <= across < width and 0 <= down < height):
+                        for c in range(channels):
+                            target[y, x, c] = fill[0]
+                        continue
+                    left, top = int(across + 0.5) - 1, int(down + 0.5) - 1
+                    u, v = across - 0.5 - left, down - 0.5 - top
+                    right, bottom, left, top = (
+                        min(left + 1, width - 1),
+                        min(top + 1, height - 1),
+                        max(left, 0),
+                        max(top, 0),
+                    )
+                    for c in range(channels):
+                        upper = image[top, left, c] * (1 - u) + image[top, right, c] * u
+                        value = upper * (1 - v) + (image[bottom, left, c] * (1 - u) + image[bottom, right, c] * u) * v
+                        target[y, x, c] = np.rint(value) if rounded else value

@@ -1,0 +1,127 @@
+"""Many small files share a part, and the parts outlive changes to the list."""
+
+import shutil
+
+import numpy as np
+import pytest
+from formats.samples import file_names, image_pipeline, noise, save_image
+from helpers import convert
+
+import dcdask
+from dcdask import UsageError
+
+PIPELINE = image_pipeline(labels=True)
+
+
+@pytest.fixture(autouse=True)
+def small_packs(monkeypatch):
+    monkeypatch.setattr("dcdask.sources.packs.PACK_FILES", 4)
+
+
+def photos(root, numbers, classes=("cat", "dog")):
+    return [save_image(root / classes[n % len(classes)] / f"{n:02d}.png", noise(n, (4, 4, 3))) for n in numbers]
+
+
+def assert_holds(dc, numbers):
+    found = [int(name[:2]) for name in file_names(dc)]
+    assert sorted(found) == sorted(numbers)
+    np.testing.assert_array_equal(dc.to_numpy()["image"], [noise(n, (4, 4, 3)) for n in found])
+
+
+@pytest.mark.parametrize("append", [False, True])
+def test_added_images_leave_the_old_packs_and_class_numbers(tmp_path, append):
+    photos(tmp_path / "in", range(0, 24, 2), ("cat", "cat", "dog"))
+    assert convert(PIPELINE, tmp_path / "in", tmp_path / "s").run.tasks_run == 3
+    assert not convert(PIPELINE, tmp_path / "in", tmp_path / "s").run.published
+    added = photos(tmp_path / "in", [1, 5, 9], ("cat", "ant", "dog"))
+    dc = convert(PIPELINE, added if append else tmp_path / "in", tmp_path / "s", append=append)
+    assert (dc.run.tasks_run, dc.run.tasks_reused, list(dc.classes)) == (1, 3, ["cat", "dog", "ant"])
+    assert_holds(dc, [*range(0, 24, 2), 1, 5, 9])
+    assert sorted(file_names(dc)[-3:]) == ["01.png", "05.png", "09.png"]
+
+
+def test_a_changed_image_redoes_its_pack_and_a_touched_one_nothing(tmp_path):
+    paths = photos(tmp_path / "in", range(8))
+    convert(PIPELINE, tmp_path / "in", tmp_path / "s")
+    paths[0].touch()
+    assert convert(PIPELINE, tmp_path / "in", tmp_path / "s").run.tasks_run == 0
+    save_image(paths[0], noise(50, (4, 4, 3)))
+    dc = convert(PIPELINE, tmp_path / "in", tmp_path / "s")
+    assert dc.run.reasons == {"the file changed": 1}
+    np.testing.assert_array_equal(dc.head(1)["image"][0], noise(50, (4, 4, 3)))
+
+
+def test_an_image_that_leaves_the_list_needs_append_or_prune(tmp_path):
+    paths = photos(tmp_path / "in", range(8))
+    convert(PIPELINE, paths, tmp_path / "s")
+    with pytest.raises(UsageError, match="1 file.*00.png.*--prune"):
+        convert(PIPELINE, paths[1:], tmp_path / "s")
+    assert not convert(PIPELINE, paths[1:], tmp_path / "s", append=True).run.published
+    dc = convert(PIPELINE, paths[1:], tmp_path / "s", prune=True)
+    assert dc.run.tasks_run == 1
+    assert_holds(dc, range(1, 8))
+
+
+def test_a_new_pipeline_redoes_packs_that_are_not_listed(tmp_path):
+    photos(tmp_path / "in", range(6))
+    convert(PIPELINE, tmp_path / "in", tmp_path / "s")
+    added = photos(tmp_path / "more", [6])
+    dc = convert(PIPELINE | {"metadata": "class_name"}, added, tmp_path / "s", append=True)
+    assert_holds(dc, range(7))
+    assert dc.metadata()["class_name"].tolist() == ["cat"] * 3 + ["dog"] * 3 + ["cat"]
+
+
+def test_splits_follow_each_image_however_it_is_packed_or_moved(tmp_path):
+    pipeline = PIPELINE | {"splits": {"by": "source_entry", "fractions": {"train": 0.5, "test": 0.5}}}
+    paths = photos(tmp_path / "in", range(12))
+    test = set(file_names(convert(pipeline, tmp_path / "in", tmp_path / "s")["test"]))
+    assert set(file_names(convert(pipeline, paths[:0:-1], tmp_path / "t")["test"])) == test - {"00.png"}
+    moved = convert(pipeline, shutil.move(tmp_path / "in", tmp_path / "away"), tmp_path / "s")
+    assert set(file_names(moved["test"])) == test
+    assert all("/away/" in path for path in moved.metadata()["source_file"])
+
+
+def test_patterns_samples_and_listed_splits_act_on_each_member(tmp_path):
+    photos(tmp_path / "in", range(4))
+    sections = {
+        "samples": {"first": "*0.png", "rest": "*[123].png"},
+        "metadata": ["number", "sample"],
+        "splits": {"by": "source_file", "values": {"test": ["dog/03.png"]}},
+    }
+    dc = convert(image_pipeline(path_pattern=r"(?P<number>\d+).png") | sections, tmp_path / "in", tmp_path / "s")
+    assert dc.metadata()[["number", "sample", "split"]].to_numpy().tolist() == [
+        ["00", "first", "train"],
+        ["02", "rest", "train"],
+        ["01", "rest", "train"],
+        ["03", "rest", "test"],
+    ]
+
+
+def test_equal_images_are_allowed(tmp_path, monkeypatch):
+    monkeypatch.setattr("dcdask.sources.packs.PACK_FILES", 1)
+    paths = [save_image(tmp_path / "in" / f"{n}.png", noise(0)) for n in range(3)]
+    assert file_names(convert(image_pipeline(), paths, tmp_path / "s")) == ["0.png", "1.png", "2.png"]
+    assert len(convert(image_pipeline(), save_image(tmp_path / "3.png", noise(0)), tmp_path / "s", append=True)) == 4
+
+
+def test_a_lost_pack_is_repaired_from_what_the_version_keeps(tmp_path):
+    photos(tmp_path / "in", range(6))
+    convert(PIPELINE, tmp_path / "in", tmp_path / "s")
+    shutil.rmtree(next((tmp_path / "s" / "parts").iterdir()))
+    dcdask.validate(tmp_path / "s", repair=True)
+    assert_holds(dcdask.open(tmp_path / "s"), range(6))
+
+
+def test_views_of_packs_save_and_add(tmp_path):
+    first = convert(PIPELINE, photos(tmp_path / "a", range(6)), tmp_path / "s")
+    second = convert(PIPELINE, photos(tmp_path / "b", range(6, 8)), tmp_path / "t")
+    (first.filter("label == 0") + second.with_stats(first)).save(tmp_path / "u")
+    assert_holds(dcdask.open(tmp_path / "u"), [0, 2, 4, 6, 7])
+
+
+@pytest.mark.slow
+def test_packs_convert_on_a_cluster_and_skip_bad_members(tmp_path, client):
+    paths = photos(tmp_path / "in", range(8))
+    paths[5].write_text("no image")
+    dc = convert(PIPELINE, paths, tmp_path / "s", client=client, workers=None, skip_bad=True)
+    assert_holds(dc, [0, 1, 2, 3, 4, 6, 7])
