@@ -30,7 +30,8 @@ class ReturnnTable(Table):
         if "inputs" in sets and "data" in targets:
             raise DataError("it has both `inputs` and a target named data. Rename the target.")
         self._keys = ({"data": sets["inputs"]} if "inputs" in sets else {}) | dict(sorted(targets.items()))
-        self.entries, self._offsets = len(sets["seqTags"]), self._read_offsets(bool(targets))
+        self.entries = len(sets["seqTags"])
+        self._offsets = self._read_offsets(bool(targets))
         sparse = [key for key, own in self._keys.items() if own.ndim == 1 and own.dtype.kind in "iu"]
         self._worded = {key + _LABELS: key for key in sparse if self._vocabulary_set(key) is not None}
         self.names = ["seq_tag", *self._keys, *self._worded]

@@ -40,6 +40,8 @@ class Formula:
     """An expression of a view's stored columns, and of definitions that can be computed from them."""
 
     def __init__(self, view: View, text: str) -> None:
+        if not isinstance(text, str):
+            raise UsageError(f'Give an expression as text, such as "jet_pt > 30", in place of {text!r:.60}.')
         self.text = text
         self.stored = {name: name for name in view.columns} | Contents(view.pipeline).metadata
         definitions = {name: value for name, value in view.pipeline.define.items() if name not in self.stored}
@@ -165,8 +167,6 @@ def random_split(view: View, fraction: float, by: By, stratify: bool | str | Non
 def folds(
     view: View, k: int, index: str | None, by: By, stratify: bool | str | None, seed: int
 ) -> list[tuple[View, View]]:
-    if k < 2:
-        raise UsageError(f"k is {k}. Give 2 or more folds.")
     _require_one_split(view)
     if index is None:
         partition = _partition(view, _keys(view, by), seed, [fold / k for fold in range(1, k)], stratify)
@@ -219,7 +219,7 @@ def _partition(
     if not stratify or not len(view):
         return partition
     formula = Formula(view, "label" if stratify is True else stratify)
-    found = view.fold(functools.partial(_strata, partition, formula), _first_of_each, {*keys, *formula.names})
+    found = _first_of_each(list(view.scan(functools.partial(_strata, partition, formula), {*keys, *formula.names})))
     hashes, strata = found[np.lexsort(found.T)].T
     _, starts, sizes = np.unique(strata, return_index=True, return_counts=True)
     rank = np.arange(len(hashes)) - np.repeat(starts, sizes)

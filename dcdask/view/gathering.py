@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -9,7 +10,6 @@ import numpy as np
 
 from dcdask.columns import Array, Columns, concatenate, offsets_of, row_count, take
 from dcdask.errors import StoreError
-from dcdask.execution import Threads
 from dcdask.hashing import digest, fingerprint
 from dcdask.pipeline.contents import ROW_BYTES
 from dcdask.store.parts import Part
@@ -94,7 +94,7 @@ def _pass(view: View, index: Array, sizes: Array, names: Collection[str], splits
 
     result = _written(view, orders())
     if spent:
-        view.executor.call(view.slabs[0].shelf.storage.delete, "parts")
+        view.executor.call(operator.methodcaller("delete", "parts"), view.slabs[0].shelf.storage)
     return result
 
 
@@ -123,7 +123,7 @@ def of_columns(like: View, columns: Columns, name: str) -> View:
 def _written(like: View, orders: Iterable[Order]) -> View:
     shelf = like.slabs[0].shelf
     beside = shelf.scratch.shared if shelf.scratch else f"{shelf.storage.url}/scratch"
-    scratch = Scratch(None if isinstance(like.executor, Threads) else beside)
+    scratch = Scratch(like.executor, beside)
     try:
         made = list(like.executor.stream(functools.partial(copy_rows, scratch.storage), enumerate(orders)))
     except StoreError as error:

@@ -13,6 +13,7 @@ from dcdask.columns import Array, Column, Columns, concatenate, offsets_of
 from dcdask.errors import UsageError, listing
 from dcdask.hashing import digest, fingerprint
 from dcdask.pipeline.contents import ROW_BYTES
+from dcdask.pipeline.outputs import outputs
 from dcdask.view.gathering import copied
 from dcdask.view.matching import Keys, Tags, key_column
 from dcdask.view.pooling import pooled_columns
@@ -146,6 +147,7 @@ def _attached(a: View, b: View, index: Array, names: Mapping[str, str]) -> View:
     replaced = set(slots(a.pipeline).values()) - ours.keys()
     fields = {name: field for name, field in a.fields.items() if name not in replaced}
     fields |= {new: a.fields[old] for new, old in ours.items()} | {new: b.fields[old] for new, old in theirs.items()}
+    outputs(pipeline, fields)  # refuses keys that collide
     stats = pooled_columns([(a, {key: key for key in keys_of(a)}), (b, own)], pipeline, fields)
     truth = b.stats if labels else a.stats
     stats = replace(stats, yields=truth.yields, classes=truth.classes, weighter=a.stats.weighter)

@@ -14,6 +14,7 @@ from dcdask.hashing import row_hash, text_word
 from dcdask.pipeline import Contents, Pipeline
 from dcdask.pipeline.contents import ROW_BYTES
 from dcdask.pipeline.model import key_columns
+from dcdask.pipeline.outputs import outputs
 from dcdask.view.adding import chained
 from dcdask.view.blocks import item_bytes
 from dcdask.view.choosing import drawn
@@ -53,6 +54,7 @@ def mixed(
     if any(value < 1 for value in keep.values()):
         fields[SHARE] = Field("float64")
     row_key = tuple(dict.fromkeys([*(name for view in members for name in view.row_key), origin]))
+    outputs(pipeline, fields)  # refuses keys that collide
     stats = pooled_columns(list(zip(members, names, strict=True)), pipeline, fields)
     stats = with_pooled_truth(stats, members, pipeline, classes)
     common: dict[str, Any] = {"pipeline": pipeline, "classes": classes, "fields": fields, "row_key": row_key}
