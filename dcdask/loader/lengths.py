@@ -87,12 +87,6 @@ def group_of(view: View, options: LoaderOptions) -> str | None:
     return name
 
 
-def first_of_each(groups: Array) -> Array:
-    """For each row, the first row of its group. Rows that are grouped already stay in place if sorted by it."""
-    _, first, number = np.unique(groups, return_index=True, return_inverse=True)
-    return first[number]
-
-
 class Lengths:
     """A view's measures. As many as fit a tenth of `memory` are read only once."""
 

@@ -12,7 +12,7 @@ import numpy as np
 from dcdask.columns import Array, offsets_of, positions
 from dcdask.loader.cut import Deal, Share
 from dcdask.loader.layout import Layout, rising
-from dcdask.loader.lengths import Measures, first_of_each
+from dcdask.loader.lengths import Measures
 
 _UNBOUNDED = 2**62
 _NONE = np.empty(0, np.int64)
@@ -76,7 +76,10 @@ class Packing:
     def _keys(self, measures: Measures) -> tuple[Array, Array]:
         """What rows are sorted by, and what the rows of a batch must share: their group and their bucket."""
         buckets, length = self._options.buckets, measures.length
-        group = np.zeros(len(length), np.int64) if measures.group is None else first_of_each(measures.group)
+        group = np.zeros(len(length), np.int64)
+        if measures.group is not None:  # numbered by first rows, so that unshuffled groups keep their order
+            _, first, number = np.unique(measures.group, return_index=True, return_inverse=True)
+            group = first[number]
         if buckets is True:
             return group * (int(length.max()) + 1) + length, group
         edges = np.array(buckets or [])

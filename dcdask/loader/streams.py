@@ -7,8 +7,10 @@ import numpy as np
 from dcdask.columns import Array
 from dcdask.view.blocks import Mixture
 
-_BATCH = 8192  # streams are refined for batches up to this size, so that they do not depend on the actual one
-_EXCESS = 0.05
+# Streams do not depend on the batch size, which may change on resuming. Each costs a window one more block to read.
+# So while they are few they are refined for large batches, and beyond that only for usual ones: the variance that
+# each row of a batch may add.
+_FINE, _COARSE = 0.05 / 8192, 0.1 / 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +37,11 @@ def streams_of(content: Mixture, rows: Array, row_bytes: Array, windows: int) ->
     overall = (shares * weight).sum(axis=1, dtype=np.float64) / rows.sum()
     binomial = np.maximum(rows.sum() * overall * (1 - overall), 1)
     scatter = [_scatter(shares, weight, own) / binomial for own in members]
-    allowed = 1 + _EXCESS * max(rows.sum() / windows / _BATCH, 1)
-    for _ in range(max(64, len(rows) // windows)):
+    window_rows, window_blocks = rows.sum() / windows, len(rows) // windows
+    for _ in range(max(64, window_blocks)):
         effects = np.sum(scatter, axis=0)
-        if effects.max() <= allowed:
+        excess = _FINE if len(members) < max(16, window_blocks // 8) else _COARSE
+        if effects.max() <= 1 + max(excess * window_rows, 0.05):
             break
         worst = int(np.argmax(effects))
         stream = int(np.argmax([each[worst] for each in scatter]))

@@ -59,6 +59,7 @@ DROPS = [{}, {"resample": True}, {"drop_share": 0.3}, {"epochs_per_pass": 3}, {"
 def test_guarantees_hold_for_any_order_and_budget(sequences, monkeypatch, seed):
     rng = np.random.default_rng([2, seed])
     monkeypatch.setattr("dcdask.loader.budget._WINDOW_ROWS", int(rng.choice([4, 25, 1000])))
+    monkeypatch.setattr("dcdask.loader.arranging._RUN_ROWS", int(rng.choice([80, 1000])))
     options = ORDERS[seed % len(ORDERS)] | CUTS[seed % len(CUTS)]
     for drop in rng.choice(DROPS, 2):
         options |= drop

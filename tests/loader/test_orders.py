@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from helpers import ids
+from helpers import assert_same_batch, ids
 
 from dcdask import UsageError
 
@@ -33,6 +33,26 @@ def test_fixed_orders_are_those_of_pythons_stable_sort(sequences, lengths):
         assert ids(batches(sequences, 8, order=order)) == wanted, order
         ranks = [batches(sequences, 8, order=order, rank=rank, world_size=3) for rank in range(3)]
         assert ids(itertools.chain(*ranks)) == wanted, order
+
+
+@pytest.mark.parametrize("order", ["stored", "sorted_reverse"])
+def test_a_view_too_long_to_sort_at_once_gives_the_same_batches(sequences, monkeypatch, order):
+    view = sequences.filter("id % 9 != 0")
+    options = {"order": order, "group_by": "speaker", "metadata": ["id", "source_file", "split"]}
+    expected = batches(view, 8, **options)
+    monkeypatch.setattr("dcdask.loader.arranging._RUN_ROWS", 50)
+    for got, batch in zip(batches(view, 8, **options), expected, strict=True):
+        assert_same_batch(got, batch)
+    table = view.metadata()
+    speakers, sign = list(dict.fromkeys(table.speaker)), -(order != "stored")
+    assert ids(expected) == [
+        row.id for row in sorted(table.itertuples(), key=lambda row: (speakers.index(row.speaker), sign * row.n))
+    ]
+
+
+def test_rows_that_are_in_order_already_are_not_copied(sequences, monkeypatch):
+    monkeypatch.setattr("dcdask.loader.arranging._RUN_ROWS", 50)
+    assert sequences.batches(8, shuffle=True, group_by="source_file").view is sequences.view
 
 
 def test_length_of_picks_the_lists_to_go_by(sequences):
