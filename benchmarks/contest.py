@@ -1,6 +1,7 @@
 """Alternating dcdask with the programs in peers/ on the `jetclass` workload."""
 
 import json
+import shutil
 import statistics
 import subprocess
 import sys
@@ -19,6 +20,8 @@ class Contestant:
         self._process = subprocess.Popen(list(map(str, call)), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def do(self, job: str) -> dict[str, float]:
+        if job == "convert":
+            shutil.rmtree(self.folder / "data", ignore_errors=True)
         print(job, file=self._process.stdin, flush=True)
         return json.loads(self._process.stdout.readline() or sys.exit(f"{self.name} failed at {job}"))
 

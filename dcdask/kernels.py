@@ -1,15 +1,17 @@
 """The compiled loops. They release the GIL, and Numba caches them on disk where it can."""
 
+import contextlib
 import functools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.core import cgutils, entrypoints
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -23,22 +25,44 @@ def kernel(*fastmath: str) -> Callable[[Callable[..., None]], Callable[..., None
     """
 
     def decorate(function: Callable[..., None]) -> Callable[..., None]:
-        @functools.cache
-        def variant(*kinds: int) -> Callable[..., None]:
-            twin = types.FunctionType(function.__code__, function.__globals__)
-            twin.__qualname__ = "_".join([function.__name__, *map(str, kinds)])
-            try:
-                return numba.njit(twin, nogil=True, fastmath=set(fastmath), cache=True)
-            except RuntimeError:  # Numba found no writable folder for its cache
-                return numba.njit(twin, nogil=True, fastmath=set(fastmath))
+        variants: dict[tuple[int, ...], Callable[..., None]] = {}
 
         @functools.wraps(function)
         def call(*args: Any) -> None:
-            variant(*[2 * a.dtype.num + a.flags.writeable for a in args if isinstance(a, np.ndarray)])(*args)
+            kinds = tuple([2 * a.dtype.num + a.flags.writeable for a in args if isinstance(a, np.ndarray)])
+            if kinds not in variants:
+                twin = types.FunctionType(function.__code__, function.__globals__)
+                twin.__qualname__ = "_".join([function.__name__, *map(str, kinds)])
+                variants[kinds] = _compiled(twin, args, set(fastmath))
+            variants[kinds](*args)
 
         return call
 
     return decorate
+
+
+def _compiled(function: Callable[..., None], args: tuple[Any, ...], fastmath: set[str]) -> Callable[..., None]:
+    with _without_extensions():
+        try:
+            compiled = numba.njit(function, nogil=True, fastmath=fastmath, cache=True)
+        except RuntimeError:  # Numba found no writable folder for its cache
+            compiled = numba.njit(function, nogil=True, fastmath=fastmath)
+        compiled.compile(tuple(map(numba.typeof, args)))
+    return compiled
+
+
+@contextlib.contextmanager
+def _without_extensions() -> Iterator[None]:
+    """Numba would import every package that extends it, which doubles the wait for a first batch.
+
+    It still does so for the first function that is not one of these.
+    """
+    with global_compiler_lock:
+        before, entrypoints._already_initialized = entrypoints._already_initialized, True
+        try:
+            yield
+        finally:
+            entrypoints._already_initialized = before
 
 
 def numeric(values: Array) -> Array:
@@ -48,7 +72,7 @@ def numeric(values: Array) -> Array:
     return np.ascontiguousarray(values.view(np.uint8) if values.dtype == np.bool_ else values)
 
 
-@numba.njit(inline="always")  # type: ignore[untyped-decorator]
+@register_jitable(inline="always")  # type: ignore[untyped-decorator]
 def _normalised(x: Any, center: float, scale: float, low: float, high: float) -> float:
     return min(max((x - center) * scale, low), high) if x - x == 0 else 0
 

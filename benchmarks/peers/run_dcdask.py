@@ -1,21 +1,26 @@
-"""dcdask with its default settings, except that the conversion runs in this process, where it can be timed."""
+"""dcdask with its default settings. The cluster is started beforehand, and its processes' time counts."""
 
 import functools
-import shutil
+import time
 
 import numpy as np
+import psutil
 from serving import BATCH, FILES, OUT, serve
 
 import dcdask
 
 
+def cpu_seconds():
+    return time.process_time() + sum(sum(each.cpu_times()[:2]) for each in psutil.Process().children(recursive=True))
+
+
 def convert():
-    shutil.rmtree(OUT / "data", ignore_errors=True)
-    return len(dcdask.convert("jetclass", FILES, OUT / "data", workers=0, progress=False))
+    return len(dcdask.convert("jetclass", FILES, OUT / "data", client=client))
 
 
 @functools.cache
 def loader():
+    client.close()
     return dcdask.open(OUT / "data")["train"].batches(BATCH, shuffle=True)
 
 
@@ -24,4 +29,5 @@ def sample():
     return np.concatenate([batch["features"], batch["vectors"]], axis=1)
 
 
-serve(sample, convert=convert, load=lambda: sum(len(batch["label"]) for batch in loader()))
+client = dcdask.cluster({"kind": "local"})
+serve(sample, cpu_seconds, convert=convert, load=lambda: sum(len(batch["label"]) for batch in loader()))

@@ -80,6 +80,7 @@ def _app() -> Any:
         help="From lists of files to training batches.",
         version=lambda: dcdask.__version__,
         default_parameter=cyclopts.Parameter(negative=(), show_default=False),
+        help_format="plaintext",
         result_action="return_value",
     )
     for place, (title, commands) in enumerate(_COMMANDS.items()):

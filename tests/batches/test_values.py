@@ -1,9 +1,12 @@
 """Normalising, clipping and padding, against a plain loop over rows, for random pipelines."""
 
+import subprocess
+import sys
+
 import awkward as ak
 import numpy as np
 import pytest
-from helpers import convert, write_root
+from helpers import PIPELINE, convert, jet_files, write_root
 
 import dcdask
 from dcdask.loader.buffers import Buffers
@@ -86,3 +89,16 @@ def test_memory_is_used_again_only_when_no_view_of_it_is_left(method):
         views.pop()
     held = [make((300, 1000), "f4") for _ in range(20)]
     assert address in [each.ctypes.data for each in held]
+
+
+@pytest.mark.slow
+def test_loading_imports_no_awkward_and_the_users_own_numba_code_still_can(tmp_path):
+    convert(PIPELINE, jet_files(tmp_path, [20]), tmp_path / "store")
+    code = """
+import sys, dcdask
+next(iter(dcdask.open("store").batches(4, shuffle=True)))
+assert not {"awkward", "uproot", "pandas", "dask", "zarr"} & sys.modules.keys()
+import awkward, numba
+assert numba.njit(lambda lists: lists[1][0])(awkward.Array([[1], [2, 3]])) == 2
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
