@@ -9,6 +9,7 @@ from typing import Any
 from dcdask.errors import UnknownNameError, UsageError, listing, suggest
 from dcdask.extras import require
 from dcdask.loader import Loader
+from dcdask.loader.epoch import Epoch
 
 keras = require("keras", "keras")
 Keys = str | Sequence[str] | Mapping[str, str] | None
@@ -27,8 +28,11 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc, name-defined]
         if not loader.options.transforms:  # they may add keys
             self._picked(blank)
         self._refuse_open_shapes()
-        self._length = len(loader)
+        self._length = len(loader.whole_epoch(loader.epoch))
+        for later in (2, 1):  # better now than after an epoch of training
+            self._plan(loader.epoch + later)
         self._epoch: _Epoch | None = None
+        self._ended = False
         self._lock = threading.Lock()
 
     # Keras's own workers would hand out again what they read ahead for its trial batch. The loader has threads.
@@ -41,12 +45,14 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc, name-defined]
     def __getitem__(self, index: int) -> tuple[Any, ...]:
         index = range(self._length)[operator.index(index)]
         with self._lock:
-            self._epoch = self._epoch or self._next_epoch()
+            # Keras also ends an "epoch" after its trial batch and after `steps_per_epoch`, and then asks for the rest.
+            if self._epoch is None or (self._ended and index in self._epoch.steps):
+                self._epoch = self._next_epoch()
+            self._ended = False
             return self._picked(self._epoch[index])
 
     def on_epoch_end(self) -> None:
-        with self._lock:
-            self._epoch = None
+        self._ended = True
 
     def _next_epoch(self) -> "_Epoch":
         shared = keras.distribution.distribution()
@@ -55,18 +61,22 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc, name-defined]
                 "Keras would deal out this loader's batches by index, and the processes would share rows. Set "
                 "`auto_shard_dataset = False` on the distribution, and pass rank and world_size to `batches`."
             )
-        epoch = _Epoch(self.loader, number := self.loader.epoch)
-        if len(epoch.plan) != self._length:
-            raise UsageError(
-                f"Keras takes {self._length:,} batches in every epoch, and epoch {number} of this loader has "
-                f"{len(epoch.plan):,}. Make the loader with a plain batch size, after any ranks have started."
-            )
+        epoch = _Epoch(self._plan(number := self.loader.epoch), self.loader.options.shuffle)
         self.loader.set_epoch(number + 1)
         return epoch
 
+    def _plan(self, number: int) -> Epoch:
+        plan = self.loader.whole_epoch(number)
+        if len(plan) != self._length:
+            raise UsageError(
+                f"Keras takes {self._length:,} batches in every epoch, and epoch {number} of this loader has "
+                f"{len(plan):,}. Make the loader with a plain batch size, after any ranks have started."
+            )
+        return plan
+
     def _picked(self, batch: Any) -> tuple[Any, ...]:
         if not isinstance(batch, Mapping):  # a transform has made the tuple
-            return tuple(batch)
+            return keras.tree.lists_to_tuples(batch)  # TensorFlow would take a list for one tensor
         return tuple(_pick(batch, keys) for keys in self._parts)
 
     def _refuse_open_shapes(self) -> None:
@@ -93,15 +103,15 @@ class _Epoch:
     Shuffled, the nth index asked for stands for the nth batch, so Keras's own shuffling costs nothing.
     """
 
-    def __init__(self, loader: Loader, number: int) -> None:
-        self.plan = loader.whole_epoch(number)
-        self._steps: dict[int, int] | None = {} if loader.options.shuffle else None
+    def __init__(self, plan: Epoch, shuffled: bool) -> None:
+        self.plan, self._shuffled = plan, shuffled
+        self.steps: dict[int, int] = {}  # for each index asked for
         self._stream: Iterator[Any] = iter(())
         self._coming: int | None = None  # the step that the stream gives next
         self._last = -1
 
     def __getitem__(self, index: int) -> Any:
-        step = index if self._steps is None else self._steps.setdefault(index, len(self._steps))
+        step = self.steps.setdefault(index, len(self.steps) if self._shuffled else index)
         follows, self._last = step == self._last + 1, step
         if step != self._coming:
             if not follows:

@@ -18,15 +18,15 @@ import uproot
 from dcdask.arrays import to_awkward
 from dcdask.columns import Array, Column, Columns, concatenate, constant, offsets_of, take
 from dcdask.errors import DataError, UsageError
+from dcdask.expressions.lists import as_list
 from dcdask.hashing import fingerprint
 from dcdask.pipeline.source import Source
 from dcdask.serving.files import replacing
 from dcdask.serving.scores import Scorer
 from dcdask.sources.rows import RowSource
-from dcdask.sources.table import open_table, reading
+from dcdask.sources.table import format_by_name, open_table, reading
 from dcdask.store.versions import SourceFile
 from dcdask.view import View
-from dcdask.view.slabs import CONSTANT_FIELDS
 from dcdask.view.view import Read
 
 _BASKET = 100_000  # entries
@@ -48,14 +48,21 @@ class Friend:
 def friends_of(view: View, scorer: Scorer, folder: Path) -> list[Friend]:
     """Refuses rows that are not entries, and columns that a tree cannot hold."""
     pipeline = view.pipeline
-    if view.row_key != pipeline.row_key or view.fields["source_id"] != CONSTANT_FIELDS["source_id"]:
-        raise UsageError(f"The rows of this collection are not the entries of its source files. {_INSTEAD}")
+    reads: dict[str, list[Read]] = {file.identity: [] for file in view.files}
+    for file in view.files:
+        kind = (pipeline.source.format or format_by_name(file.path) or "").lower()
+        if kind not in ("root", "parquet") or file.identity.startswith("memory:"):
+            raise UsageError(f"Friend trees are for ROOT and Parquet files, and {file.path} is neither. {_INSTEAD}")
+    if view.row_key != pipeline.row_key or view.rows_by(lambda slab: slab.identity).keys() - reads.keys():
+        raise UsageError(
+            "Friend trees need rows that are entries, file by file, and this collection's are cut into segments, "
+            f"mixed or reordered. {_INSTEAD}"
+        )
     for output in (output for output in scorer.preparer.outputs if output.key in scorer.metadata):
         if output.is_list or output.item or (output.dtype == "object" and pipeline.source.rows):
             raise UsageError(f"'{output.key}' is not one number for each row, as a friend tree needs. {_INSTEAD}")
     if folder.suffix.lower() == ".root" or folder.is_file():
         raise UsageError(f"{folder} cannot be the output: each source gets a file of its own. Give a folder.")
-    reads: dict[str, list[Read]] = {file.identity: [] for file in view.files}
     for read in view.reads():
         reads[read[0].identity].append(read)
     places = _places([file.path for file in view.files])
@@ -113,8 +120,8 @@ class FriendWriter:
                 if table.identity() != file.identity:
                     raise DataError("it has changed since it was converted.")
                 lead = RowSource(table, self.source, {}).first_list(self.source.rows, set())
-                ranges = _ranges(file.entries)
-                return offsets_of(np.concatenate([np.diff(table.read(lead, *each).offsets) for each in ranges]))  # type: ignore[arg-type]
+                pieces = (as_list(table.read(lead, *each)) for each in _ranges(file.entries))
+                return offsets_of(np.concatenate([np.diff(offsets) for _, offsets in pieces]))
         except DataError as error:
             raise DataError(
                 f"{file.path}: {error} Its friend needs the number of {self.source.rows} in each of its entries. "

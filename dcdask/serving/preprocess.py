@@ -13,6 +13,7 @@ from dcdask.errors import DataError, UsageError, listing
 from dcdask.expressions import Program
 from dcdask.loader import Assembler, Batch, Preparer
 from dcdask.pipeline import Contents, Pipeline, PipelineLike, load_pipeline
+from dcdask.sources.memory import as_array
 from dcdask.sources.rows import RowSource
 from dcdask.sources.table import Table
 from dcdask.stats import Stats
@@ -134,10 +135,7 @@ class _Memory(Table):
         array, member = self._places[name]
         array = array if member is None else array[member] if member else ak.num(array, axis=1)
         try:
-            if not isinstance(array, ak.Array | list):
-                array = np.asanyarray(array)
-                array = array.tolist() if array.dtype == object else array
-            column = from_awkward(ak.to_packed(ak.Array(array)[start:stop]), name)
+            column = from_awkward(ak.to_packed(as_array(array)[start:stop]), name)
         except (TypeError, ValueError) as error:
             cause = str(error).splitlines()[0]
             raise DataError(f"'{name}' is not an array ({cause}). Compute or convert it.") from None

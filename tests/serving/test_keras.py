@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from helpers import PIPELINE, assert_same_batch, convert, jet_files, write_root
 
-from dcdask import UsageError
+from dcdask import UsageError, transforms
 
 pytestmark = pytest.mark.slow
 
@@ -60,9 +60,26 @@ def test_fit_gets_each_row_once_an_epoch(keras, dc, shuffle, queue):
     assert len(set(history["val_order"])) == (3 if shuffle else 1)
 
 
-def test_short_epochs_each_take_from_a_new_order(keras, dc):
+def test_short_epochs_go_on_where_the_last_ended(keras, dc):
     history = fitted(keras, with_ids(dc, 5, shuffle=True).keras(x="jet", y="id"), steps_per_epoch=3, shuffle=False)
     assert (history["rows"], history["most"], len(set(history["order"]))) == ([15] * 3, [1] * 3, 3)
+
+
+def test_a_pass_in_several_short_epochs_has_each_row_once_and_a_restart_reshuffles(dc):
+    data = with_ids(dc, 5, shuffle=True).keras(x="id")
+
+    def short_epoch(indices):
+        rows = [each for index in indices for each in data[index][0].tolist()]
+        data.on_epoch_end()
+        return rows
+
+    assert sorted(short_epoch([4, 2, 9]) + short_epoch([0, 1, 3]) + short_epoch([8, 7, 6, 5])) == list(range(50))
+    assert len({tuple(short_epoch([4, 2, 9])) for _ in range(3)}) == 3
+
+
+def test_epochs_of_unequal_length_are_refused(dc):
+    with pytest.raises(UsageError, match="in every epoch"):
+        dc.batches(1, shuffle=True, epochs_per_pass=3).keras()
 
 
 def test_evaluate_and_predict_agree_with_numpy(keras, dc):
@@ -131,6 +148,8 @@ def test_keys_choose_what_keras_gets(dc):
     same(loader.keras(["part", "jet"], {"out": "jet"}, None)[0], ((first["part"], first["jet"]), {"out": first["jet"]}))
     added = dc.batches(8, shuffle=False, transform=lambda batch, rng: batch | {"twice": 2 * batch["jet"]})
     same(added.keras(x="twice", weight=None)[0], (2 * first["jet"], first["label"]))
+    paired = dc.batches(8, shuffle=False, transform=transforms.xy(["jet", "part"])).keras()[0]
+    same(paired, ((first["jet"], first["part"]), first["label"]))
     with pytest.raises(UsageError, match="Did you mean 'label'"):
         loader.keras(y="labels")
 
