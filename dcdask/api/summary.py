@@ -8,7 +8,8 @@ from dcdask.errors import listing
 from dcdask.pipeline import Pipeline
 from dcdask.pipeline.outputs import outputs
 from dcdask.sizes import format_bytes
-from dcdask.store.versions import Store
+from dcdask.store.sealed import decoding
+from dcdask.store.versions import Store, manifest_key
 from dcdask.view.stored import Location
 
 
@@ -17,7 +18,8 @@ def info(store: Location) -> dict[str, Any]:
     found, version = Store.locate(store)
     manifest = found.manifest(found.resolve(version))
     fields = {name: Field.from_json(field) for name, field in manifest.fields.items()}
-    keys = outputs(Pipeline.from_dict(manifest.pipeline), fields)
+    with decoding(found.storage, manifest_key(manifest.version)):
+        keys = outputs(Pipeline.from_dict(manifest.pipeline), fields)
     missing = {
         f"{name}.{column}": line["missing"]
         for name, own in manifest.stats["inputs"].items()

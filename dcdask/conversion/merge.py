@@ -1,6 +1,7 @@
 """From finished parts to a version: classes, sample weights, block table and statistics."""
 
 import functools
+import math
 import uuid
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,8 +17,10 @@ from dcdask.execution import Executor
 from dcdask.expressions import Scope
 from dcdask.pipeline import Pipeline
 from dcdask.pipeline.model import TRAIN
+from dcdask.pipeline.truth import Weights
 from dcdask.stats import Stats, Tallier, Tally
 from dcdask.store.parts import Part
+from dcdask.store.sealed import decoding, demand
 from dcdask.store.storage import Storage
 from dcdask.store.versions import Manifest, SourceFile
 from dcdask.view import Slab, View
@@ -96,6 +99,8 @@ def summarise_parts(
     storage: Storage, pipeline: Pipeline, classes: Sequence[str], tallied: bool, parts: Sequence[_Placed]
 ) -> Summary:
     tallier, splits, summaries = Tallier(pipeline), pipeline.split_names, []
+    weights = pipeline.weights or Weights()
+    cell_limits = [max(len(classes), 1), max(len(weights.classes or ()), 1), math.prod(weights.shape)]
     for each in parts:
         try:
             side = each.part.side(storage)
@@ -104,15 +109,18 @@ def summarise_parts(
                 f"{error} The part was made from {each.path}. "
                 f"Rebuild it with `dcdask validate --repair {storage.url}`, and run again."
             ) from None
-        inventory = Inventory.of(side, each.number, each.path, len(splits), classes)
-        tally = tallier.unpack(side) if tallied else None
-        if tally:
-            tally = tally.in_version(labels_in(side, classes), each.weight_scale)
-        elif tallied:  # sentinels or bins changed since the part was written
-            rows = _training_rows(storage, each, inventory, splits, classes, tallier)
-            tally = tallier(rows).in_version(None, each.weight_scale)
-        summaries.append(Summary(inventory, tally))
-    return merge_summaries(summaries)
+        with decoding(storage, each.part.side_key):
+            inventory = Inventory.of(side, each.number, each.path, len(splits), classes)
+            tally = tallier.unpack(side) if tallied else None
+            if tally:
+                demand((tally.cells < cell_limits).all(), "a tally that fits the classes and bins")
+                tally = tally.in_version(labels_in(side, classes), each.weight_scale)
+            elif tallied:  # sentinels or bins changed since the part was written
+                rows = _training_rows(storage, each, inventory, splits, classes, tallier)
+                tally = tallier(rows).in_version(None, each.weight_scale)
+            summaries.append(Summary(inventory, tally))
+    with decoding(storage, "parts"):
+        return merge_summaries(summaries)
 
 
 def _training_rows(

@@ -22,6 +22,7 @@ from dcdask.sources.rows import RowSource
 from dcdask.sources.table import open_table, reading
 from dcdask.stats import Tallier
 from dcdask.store.parts import Record, find_record
+from dcdask.store.sealed import decoding, demand
 from dcdask.store.storage import Storage
 from dcdask.store.versions import SourceFile
 from dcdask.view.writing import write_rows
@@ -77,7 +78,7 @@ def opened(recipe: Recipe, task: Task) -> Iterator[OpenFile]:
         file = task.file
         with reading():
             identity = file.identity if file and file.stamp == stamp else table.identity()
-        if file and file.identity != identity:
+        if file and (file.identity, file.entries) != (identity, table.entries):
             raise DataError("it was replaced after it was first opened. Run again when it no longer changes.")
         origin = RowSource(table, recipe.pipeline.source, constants | {"source_id": text_word(identity)})
         if file is None:
@@ -128,6 +129,8 @@ def convert_file(recipe: Recipe, storage: Storage, task: Task, at_once: int = 1)
         wanted = task.ranges if task.file else range(len(fingerprints))
         for number in wanted:
             if record := find_record(storage, fingerprints[number]):
+                with decoding(storage, record.part.record_key):
+                    demand(len(record.facts["ledger"]) == len(recipe.ledger), "this pipeline's ledger")
                 records[number] = record
             elif task.file or len(file.survey["starts"]) <= at_once:
                 records[number] = _write(recipe, storage, fingerprints[number], source.convert(number))

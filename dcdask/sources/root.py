@@ -1,10 +1,12 @@
 """ROOT files: TTree and RNTuple, through uproot."""
 
+import functools
 import os
 import re
 from collections.abc import Collection
 from typing import Any, BinaryIO
 
+import awkward as ak
 import numpy as np
 import uproot
 
@@ -16,7 +18,7 @@ from dcdask.sources import access
 from dcdask.sources.baskets import NotPlainError, PlainBranch
 from dcdask.sources.table import Table
 
-uproot.compression.ZLIB.library = "deflate"  # twice as fast as zlib
+uproot.compression._DecompressZLIB.library = "deflate"  # twice as fast; `ZLIB.library` applies only to writing
 _TREES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
 _NANOAOD = {"Events", "Runs", "LuminosityBlocks", "MetaData", "ParameterSets"}
 
@@ -158,15 +160,19 @@ class _Fields:
         keys = [key for key in ntuple.keys() if not key.startswith("_collection")]  # noqa: SIM118
         parents = {key.rpartition(".")[0] for key in keys}
         self.members = dict.fromkeys(key for key in keys if key not in parents)
+        self._form = functools.cache(lambda name: ntuple[name].to_akform()[0])
 
     def read(self, name: str, start: int, stop: int) -> Column:
-        array = self._ntuple[name].array(entry_start=start, entry_stop=stop, array_cache=None)
+        if start == stop:  # uproot would decompress a cluster
+            array = ak.Array(self._form(name).length_zero_array())
+        else:
+            array = self._ntuple[name].array(entry_start=start, entry_stop=stop, array_cache=None)
         while len(array.fields) == 1:
             array = array[array.fields[0]]
         return from_awkward(array, name)
 
     def nbytes(self, name: str) -> int:
-        form = self._ntuple[name].to_akform()[0].to_json()
+        form = self._form(name).to_json()
         columns = {int(number) for number in re.findall(r"column-(\d+)", form)}
         pages = (
             page
