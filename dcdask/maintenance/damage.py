@@ -10,7 +10,7 @@ import numpy as np
 from dcdask.columns import Column
 from dcdask.conversion.recipe import Recipe
 from dcdask.conversion.tasks import OpenFile, Task, on_file
-from dcdask.errors import DamagedStoreError, DataError, PipelineError, StoreError, listing
+from dcdask.errors import DamagedStoreError, DataError, StoreError, UsageError, listing
 from dcdask.execution import Executor, Threads
 from dcdask.store.parts import Part, read_record, record_key
 from dcdask.store.storage import Storage
@@ -168,7 +168,7 @@ def check_source(recipe: Recipe, storage: Storage, task: Task) -> list[tuple[Par
     try:
         refuse_other_recipe(recipe, file)
         return on_file(recipe, task, lambda source: list(differences(source)))
-    except (DataError, PipelineError) as error:
+    except (DataError, UsageError) as error:
         return [(file.parts[task.ranges[0]], "source", str(error))]
 
 

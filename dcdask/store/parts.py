@@ -10,8 +10,8 @@ from typing import Any
 from dcdask.columns import Array, Columns
 from dcdask.errors import DamagedStoreError, StoreError
 from dcdask.hashing import digest
-from dcdask.store import groups
-from dcdask.store.sealed import Count, Hex, damaged, pack_arrays, read_arrays, read_sealed, seal
+from dcdask.store import forms, groups
+from dcdask.store.sealed import Count, Hex, damaged, decoding, pack_arrays, read_arrays, read_sealed, seal
 from dcdask.store.storage import Bytes, Storage
 
 
@@ -38,7 +38,10 @@ class Part:
         return record_key(self.fingerprint)
 
     def side(self, storage: Storage) -> dict[str, Array]:
-        return read_arrays(storage, self.side_key, self.side_digest)
+        side = read_arrays(storage, self.side_key, self.side_digest)
+        with decoding(storage, self.side_key):
+            forms.check_side(side)
+        return side
 
     def open(self, storage: Storage) -> groups.Group:
         return groups.Group(storage, self.folder, self.group_digest)
@@ -72,6 +75,9 @@ def read_record(storage: Storage, fingerprint: str) -> Record:
     record = read_sealed(storage, record_key(fingerprint), Record)
     if record.part.fingerprint != fingerprint:
         raise damaged(storage, record_key(fingerprint), "is the record of another part")
+    if record.facts:  # the parts of a saved view have none
+        with decoding(storage, record_key(fingerprint)):
+            forms.check_facts(record.facts)
     return record
 
 

@@ -53,7 +53,7 @@ def decoding(storage: Storage, key: str) -> Iterator[None]:
         place = ".".join(map(str, first["loc"]))
         raise damaged(storage, key, f"is not as dcdask writes it ({place[:200]}: {first['msg']})") from None
     except Exception as error:
-        raise damaged(storage, key, f"is not as dcdask writes it ({type(error).__name__}: {error!s:.200})") from None
+        raise damaged(storage, key, f"is not as dcdask writes it ({type(error).__name__}: {error!s:.200})") from error
 
 
 def demand(condition: object, what: str) -> None:

@@ -19,12 +19,12 @@ import numpy as np
 from google_crc32c import value as crc32c
 
 from dcdask.columns import Array
+from dcdask.store.forms import NUMBER_TYPES
 from dcdask.store.sealed import Count, damaged, decoding, demand, from_json, read_pinned, strict_json
 from dcdask.store.storage import Bytes, Storage
 
 CHUNK_BYTES = 172_032
 _LEVEL = 1
-_DTYPES = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)")
 _MOST_COMPRESSION = 256  # LZ4 cannot do better, so a file that claims more would only exhaust memory
 _HEADER = 16  # Blosc's
 # Blosc's own threads do not survive a fork. This binding decodes faster than numcodecs, and that one encodes faster.
@@ -47,6 +47,7 @@ def pack(
 
     encoder.use_threads = False  # as zarr-python sets it: threads reorder bytes
     first = columns[0]
+    shuffled = first.itemsize > 1 or first.ndim < 3  # pixels hardly shrink, and decode five times as fast without
     chunk = np.empty((len(columns), length, *first.shape[1:]), first.dtype.newbyteorder("<"))
     pieces: list[Bytes] = []
     sums = []
@@ -55,7 +56,7 @@ def pack(
         for line, values in zip(chunk, columns, strict=True):
             line[:used] = values[start : start + used]
         chunk[:, used:] = 0
-        packed = encoder.compress(chunk, b"lz4", _LEVEL, encoder.BITSHUFFLE)
+        packed = encoder.compress(chunk, b"lz4", _LEVEL, encoder.BITSHUFFLE if shuffled else encoder.NOSHUFFLE)
         sums.append(crc32c(packed))
         pieces += [packed, sums[-1].to_bytes(4, "little")]
     sizes = np.array([len(packed) + 4 for packed in pieces[::2]], "<u8")
@@ -64,7 +65,8 @@ def pack(
     skip = 1 if len(columns) == 1 else 0
     shape, chunks = (len(columns), *first.shape), tuple(max(size, 1) for size in chunk.shape)
     shard = (len(columns), length * max(len(sums), 1), *chunks[2:])
-    description = _describe(first.dtype, shape[skip:], chunks[skip:], shard[skip:], dimensions[skip:], attributes)
+    grid = {"shape": shape[skip:], "chunks": chunks[skip:], "shards": shard[skip:]}
+    description = _describe(first.dtype, grid, shuffled, dimensions[skip:], attributes)
     files: dict[str, list[Bytes]] = {"zarr.json": [description]}
     if sums:
         files[_shard_key(len(shape) - skip)] = [*pieces, index, crc32c(index).to_bytes(4, "little")]
@@ -80,7 +82,7 @@ def _shard_key(axes: int) -> str:
 
 
 def _describe(
-    dtype: np.dtype[Any], shape: Any, chunks: Any, shards: Any, dimensions: Sequence[str], attributes: dict[str, Any]
+    dtype: np.dtype[Any], grid: dict[str, Any], shuffled: bool, dimensions: Sequence[str], attributes: dict[str, Any]
 ) -> bytes:
     import zarr
     from zarr.codecs import BloscCodec, Crc32cCodec
@@ -88,12 +90,12 @@ def _describe(
     files: dict[str, Any] = {}
     zarr.create_array(
         files,
-        shape=shape,
+        **grid,
         dtype=dtype,
-        chunks=chunks,
-        shards=shards,
         compressors=[
-            BloscCodec(cname="lz4", clevel=_LEVEL, shuffle="bitshuffle", typesize=dtype.itemsize),
+            BloscCodec(
+                cname="lz4", clevel=_LEVEL, shuffle="bitshuffle" if shuffled else "noshuffle", typesize=dtype.itemsize
+            ),
             Crc32cCodec(),
         ],
         dimension_names=list(dimensions),
@@ -127,7 +129,7 @@ class ShardedArray:
         with decoding(storage, key := f"{folder}/zarr.json"):
             description = from_json(_Description, read_pinned(storage, key, pinned))
             attributes = description.attributes
-            demand(_DTYPES.fullmatch(description.data_type), "numbers")
+            demand(re.fullmatch(NUMBER_TYPES, description.data_type), "numbers")
             self.dtype = np.dtype(description.data_type).newbyteorder("<")
             lone = [1] if len(attributes.columns) == 1 else []
             self.shape = (*lone, *description.shape)

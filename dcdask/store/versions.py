@@ -10,11 +10,11 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from dcdask.columns import Array
 from dcdask.errors import DamagedStoreError, StoreError, UsageError, listing, suggest
 from dcdask.hashing import digest
+from dcdask.pipeline import Contents, Pipeline
+from dcdask.store import forms
 from dcdask.store.parts import Part
 from dcdask.store.sealed import (
     Count,
@@ -22,6 +22,7 @@ from dcdask.store.sealed import (
     damaged,
     decoding,
     demand,
+    from_json,
     pack_arrays,
     read_arrays,
     read_sealed,
@@ -33,7 +34,6 @@ from dcdask.store.storage import Storage, storage_at
 FORMAT = 1
 TAG = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,99}")
 ROOT = strict_json({"zarr_format": 3, "node_type": "group", "attributes": {"dcdask_format": FORMAT}})
-BLOCK_ROWS_LIMIT = 2**20
 _NUMBERED = re.compile(r"([0-9]{6}|[1-9][0-9]{6,11})\.(json|json\.copy|gone)")
 _LIBRARIES = ("dcdask", "numpy", "awkward", "uproot", "pyarrow", "zarr", "numcodecs", "blosc", "numba", "dask")
 
@@ -72,6 +72,7 @@ class Manifest:
     signature: str = ""  # equal for runs that would publish the same
     command: str = ""
     written_off: list[str] = field(default_factory=list)  # folders of earlier versions' parts that are lost for good
+    stored_as: dict[str, Any] = field(default_factory=dict)  # the columns behind the pipeline's keys, for other readers
     version: int = 0
     blocks_digest: Hex = ""
     time: str = ""
@@ -94,18 +95,12 @@ class Manifest:
         demand(all(len(own) == len(self.classes) + 1 for own in self.class_rows.values()), "rows for each class")
         demand(all(len(file.ledger) in (0, len(self.ledger)) for file in self.files), "a count for each ledger line")
         demand(all({"file", "error"} <= each.keys() for each in self.skipped), "file and error for each skipped one")
+        forms.check_described(self.fields, self.stats, self.options)
+        for file in self.files if not self.options.get("saved") else ():
+            forms.check_survey(file.survey, file.entries, len(file.parts))
 
     def check_blocks(self, table: Mapping[str, Array]) -> None:
-        """For use under `decoding`. The loader sizes its buffers by this table."""
-        slab, start, stop, rows = (table[name] for name in ("slab", "start", "stop", "total"))
-        for name in {*table, "nbytes", "dominant", "shares"}:
-            values, is_shares = table[name], name.endswith("shares")
-            demand((len(values), values.ndim, values.dtype.kind) == (len(slab), 1 + is_shares, "if"[is_shares]), name)
-            demand(np.all(values >= -name.endswith("dominant")) and np.all(np.isfinite(values)), f"positive {name}")
-        demand(np.all((stop - start == rows) & (rows > 0) & (rows <= BLOCK_ROWS_LIMIT)), "rows from start to stop")
-        demand(np.all(slab < len(self.parts) * len(self.rows)), "blocks of this version's parts")
-        by_split = np.bincount(slab % max(len(self.rows), 1), rows, len(self.rows))
-        demand(by_split.tolist() == list(self.rows.values()), "the manifest's number of rows")
+        forms.check_blocks(table, len(self.parts), list(self.rows.values()))
 
 
 @dataclass(frozen=True)
@@ -262,10 +257,15 @@ class Store:
         number, side = max(numbers, default=0) + 1, pack_arrays(blocks)
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         manifest = replace(manifest, version=number, blocks_digest=digest(side), time=now, libraries=_libraries())
+        contents = Contents(Pipeline.from_dict(manifest.pipeline))
+        manifest = replace(manifest, stored_as={key: getattr(contents, key) for key in ("inputs", "targets", "bins")})
+        sealed = seal(manifest.to_json())
+        with decoding(self.storage, manifest_key(number)):  # never publish what could not be opened
+            from_json(Manifest, sealed).check()
+            manifest.check_blocks(blocks)
         for key in (manifest.blocks_key, copy_key(manifest.blocks_key)):
             if not self.storage.create(key, side) and self.storage.read(key) != side:
                 self.storage.replace(key, side)
-        sealed = seal(manifest.to_json())
         if not self.storage.create(manifest_key(number), sealed):
             return None
         with contextlib.suppress(StoreError):  # the version stands without it, and a repair adds it
