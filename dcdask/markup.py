@@ -19,16 +19,16 @@ border-bottom:1px solid #8883}
 .dcdask .scroll table th{font-weight:600;border-color:#8889;vertical-align:bottom}
 .dcdask .scroll table .n{text-align:right;font-variant-numeric:tabular-nums}
 .dcdask .scroll table td.n{white-space:nowrap}
-.dcdask dl{display:grid;grid-template-columns:fit-content(40%) 1fr;gap:3px 16px;margin:0}
+.dcdask dl{display:grid;grid-template-columns:fit-content(14em) 1fr;gap:3px 16px;margin:0}
 .dcdask dl :is(dt,dd){float:none;width:auto;margin:0;padding:0;font-weight:400}
 .dcdask dt{opacity:.7}
 .dcdask pre{margin:6px 0 0;padding:10px 12px;background:#8881;font-size:12.5px;overflow:auto}
 .dcdask summary{cursor:pointer}
 .dcdask .bar{display:inline-block;width:90px;height:8px;border-radius:4px;background:#8883;overflow:hidden}
 .dcdask .bar span{display:block;height:100%;background:#3f90da}
-.dcdask.card{box-sizing:border-box;width:fit-content;min-width:min(100%,32em);max-width:100%;padding:12px 16px;
-border:1px solid #8884;border-radius:8px}
-.dcdask.card>div+*,.dcdask.card>dl+*,.dcdask.card>.bar+*{margin-top:10px}
+.dcdask.card{box-sizing:border-box;width:fit-content;min-width:min(100%,32em);max-width:100%;margin-bottom:6px;
+padding:12px 16px;border:1px solid #8884;border-radius:8px}
+.dcdask.card>*+*{margin-top:10px}
 .dcdask.card>.bar{display:block;width:100%}
 .dcdask.card svg{max-width:100%;height:auto;background:#fff}
 """)

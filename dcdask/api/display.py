@@ -26,7 +26,7 @@ class Display(Facade):
         """`keep[name]` and `counts[name]` for each class, `bins`, `factor` and `plot()`. None without `weights`."""
         from dcdask.report.cards import ShownWeighter
 
-        return self.view.stats.weighter and ShownWeighter.of(self.view.stats.weighter)
+        return ShownWeighter.of(self.view.stats.weighter) if self.view.stats.weighter else None
 
     def report(self, path: Location | None = None, *, compare: "Facade | Location | int | None" = None) -> "Report":
         """One page of findings and plots, written to `path` if that is given. A notebook shows the result.

@@ -19,7 +19,7 @@ class Progress:
     phase: str = "starting"  # then: converting, merging
     files: int = 0
     files_done: float = 0  # a file counts by the share of its ranges that is done
-    files_reused: float = 0
+    files_reused: float = 0  # those of `files_done` that took no work, which includes the failed ones
     parts_written: int = 0
     parts_reused: int = 0
     rows: int = 0
@@ -36,8 +36,8 @@ class Progress:
     def line(self, ended: float | None = None) -> str:
         """`ended` is the time at which the run was last at work, if it no longer is."""
         seconds = max((ended or time.time()) - self.started, 1e-3)
-        words = [f"{int(self.files_done + 1e-6):,}/{self.files:,} files"]
-        words[0] += f" ({int(self.files_reused + 1e-6):,} reused)" * (self.files_reused >= 1)
+        reused = int(self.files_reused + 1e-6) - self.failed
+        words = [f"{int(self.files_done + 1e-6):,}/{self.files:,} files" + f" ({reused:,} reused)" * (reused > 0)]
         words += [f"{self.rows:,} rows", f"{(self.rows - self.rows_reused) / seconds:,.0f} rows/s"]
         words += [f"{self.failed:,} failed"] * bool(self.failed)
         if ended:

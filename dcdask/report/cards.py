@@ -17,10 +17,9 @@ from dcdask.view import View
 
 def collection_card(view: View, name: str) -> str:
     splits = [[split, rows, bar(rows / len(view))] for split, rows in view.splits.items()]
-    files = len(view.rows_by(lambda slab: slab.identity))
     return card(
         "DataCollection",
-        f"{name}: {counted(len(view), 'row')} from {counted(files, 'file')}",
+        f"{name}: {counted(len(view), 'row')}",
         beside(table(["split", "rows", ""], splits), batch_table(view)),
         facts({"classes": listing(view.classes, 30), "metadata": listing(view.pipeline.metadata, 30)}),
     )
@@ -67,4 +66,4 @@ class ShownWeighter(Weighter):
             for name, edges in self.bins.items()
         }
         header = ["class", "before", "after", "kept", "", "empty bins"]
-        return card("Weighter", f"weight = K w x {number(self.factor)}", table(header, lines), facts(bins))
+        return card("Weighter", "of the training rows", table(header, lines), facts(bins))

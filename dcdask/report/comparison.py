@@ -58,4 +58,4 @@ def changed(found: Sequence[Change], other: str) -> Iterator[Finding]:
     for change in (change for change in found if change.is_notable):
         where = f" in the class {change.within}" if change.within else ""
         text = f"differs from {other}{where}, by {percent(change.distance)}."
-        yield Finding.on(change.variable, "changed", text, "Check that this is meant.")
+        yield Finding("changed", change.variable.name, text, "Check that this is meant.")

@@ -32,11 +32,25 @@ def colour(curves: Curves, curve: int) -> str:
 
 def by_curve(ax: Any, edges: Array, heights: Array, curves: Curves, **style: Any) -> None:
     """A line for each curve that has anything to show."""
-    shown = np.flatnonzero(heights.any(axis=1))
+    shown = np.flatnonzero(heights.any(axis=1)).tolist()
     widths = np.linspace(2.2, 1, len(shown)) if 1 < len(shown) < 5 else [1.2] * len(shown)  # so that equal ones show
     for curve, width in zip(shown, widths, strict=True):
         own = {"label": curves.names[curve], "color": colour(curves, curve), "linewidth": width}
         steps(ax, edges, heights[curve], **own | cbook.normalize_kwargs(style, patches.Patch))
+
+
+def side_by_side(ax: Any, edges: Array, heights: Array, curves: Curves) -> None:
+    """Bars, for the few values of a flag, where lines would cover each other."""
+    shown = np.flatnonzero(heights.any(axis=1)).tolist()
+    for place, curve in enumerate(shown):
+        ends = (edges[:-1, None] + 0.1 + 0.8 * (place + np.arange(2)) / len(shown)).ravel()
+        bars = np.column_stack([heights[curve], np.zeros(len(edges) - 1)]).ravel()[:-1]
+        steps(ax, ends, bars, curves.names[curve], color=colour(curves, curve), fill=True, linewidth=0)
+    ax.update_datalim([(edges[0], 0), (edges[-1], 0)])
+
+
+def holds_whole_numbers(edges: Array) -> bool:
+    return bool((edges % 1 == 0.5).all())
 
 
 def overlay(ax: Any, edges: Array, heights: Array, names: Sequence[str]) -> None:
@@ -52,7 +66,7 @@ def steps(ax: Any, edges: Array, heights: Array, label: str, **style: Any) -> No
     ax.update_datalim([(edges[0], 0), (edges[-1], 0), *((edges[0], height) for height in heights)])
 
 
-def finish(ax: Any, xlabel: str, ylabel: str, *, as_shares: bool, log: bool | None = None) -> None:
+def finish(ax: Any, edges: Array, xlabel: str, ylabel: str, *, as_shares: bool, log: bool | None = None) -> None:
     """Label the axes, and make room for a legend above the curves. `log` is by default as the curves need."""
     drawn = [patch for patch in ax.patches if isinstance(patch, patches.StepPatch)]
     ax.set_xlabel(literal(xlabel))
@@ -65,7 +79,7 @@ def finish(ax: Any, xlabel: str, ylabel: str, *, as_shares: bool, log: bool | No
     room = 1 - _legend(ax, drawn)
     low, top = min(line.min() for line in heights), max(line.max() for line in heights)
     if (_is_steep(heights) and low >= 0 if log is None else log) and top > 0:
-        low = max(min(line[line > 0].min(initial=top) for line in heights), top * 1e-6) / 2
+        low = max(min(line[line > 0].min(initial=top) for line in heights), top * 1e-6, 4e-6 * as_shares) / 2
         ax.set_yscale("log")
         ax.set_ylim(low, low * (top / low) ** (1 / room))
         ax.yaxis.set_minor_locator(ticker.NullLocator())
@@ -74,8 +88,10 @@ def finish(ax: Any, xlabel: str, ylabel: str, *, as_shares: bool, log: bool | No
         ax.set_ylim(low, low + ((top - low) or 1) / room)
         ax.yaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
     ax.yaxis.set_major_formatter(lambda y, _: f"{100 * y:g}%" if as_shares else f"{y:,.10g}")
+    if as_shares and top <= 1:  # the room for the legend gets no ticks beyond 100%
+        ax.set_yticks([tick for tick in ax.get_yticks() if low <= tick <= min(ax.get_ylim()[1], 1 + 1e-9)])
     ax.set_xlim(*ax.dataLim.intervalx)
-    whole = all((patch.get_data().edges % 1 == 0.5).all() for patch in drawn)
+    whole = holds_whole_numbers(edges)
     ax.xaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=1 + (not whole)))
 
 
@@ -111,7 +127,7 @@ def mark_length(ax: Any, length: int) -> None:
 def spectrum(ax: Any, name: str, edges: Sequence[float], sums: Array, curves: Curves, when: str) -> None:
     """Each class's share in each of the weighter's bins along one axis."""
     by_curve(ax, drawable := _finite(edges), shares(sums), curves)
-    finish(ax, name, f"share {when} weighting", as_shares=True, log=False)
+    finish(ax, drawable, name, f"share {when} weighting", as_shares=True, log=False)
     _scale_to_bins(ax.xaxis, ax.set_xscale, drawable)
 
 

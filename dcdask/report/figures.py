@@ -28,8 +28,8 @@ def _figure(title: str, plot: Markup, note: object = "", flags: Iterable[str] = 
     return tag("figure", caption, plot, **anchor)
 
 
-def _grid(figures: Iterable[Markup], kind: str = "grid") -> Markup:
-    return tag("div", *figures, class_=kind)
+def _grid(figures: Iterable[Markup]) -> Markup:
+    return tag("div", *figures, class_="grid")
 
 
 class Plots:
@@ -39,7 +39,7 @@ class Plots:
         self.survey = survey
         self.flags: dict[str, list[str]] = {}
         for finding in found:
-            self.flags.setdefault(finding.variable or "", []).append(finding.kind)
+            self.flags.setdefault(finding.plot or "", []).append(finding.kind)
         ranked = sorted(survey.variables, key=lambda each: (each.name not in self.flags, each.role == "input"))
         self.anchors = {each.name: f"plot-{place}" for place, each in enumerate(ranked[:MOST_PLOTS])}
         self._pictures_left = MOST_PICTURES
@@ -49,31 +49,35 @@ class Plots:
             own = [each for each in self.survey.with_role("input") if each.key == key]
             yield tag("h3", key, " ", soft(counted(len(lines), "column")))
             yield self.histograms(own)
-            yield _grid(self._mean_images(own))
             names = ["count", "missing", "mean", "std", "min", "max"]
             cells = [[label, *("" if line[n] is None else line[n] for n in names)] for label, line in lines.items()]
             yield folded("Statistics of the training rows", table(["column", *names], cells, MOST_PLOTS))
 
     def histograms(self, variables: Sequence[Variable]) -> Markup:
-        drawn = _grid(self._histogram(each) for each in variables if each.name in self.anchors)
+        drawn = _grid(
+            [*(self._histogram(v) for v in variables if v.name in self.anchors), *self._mean_images(variables)]
+        )
         others = [each.label for each in variables if each.name not in self.anchors]
         return drawn + (tag("p", soft(f"Checked but not drawn: {listing(others, 50)}.")) if others else "")
 
     def _histogram(self, variable: Variable) -> Markup:
         histogram = self.survey.of(variable)
+        is_flag = drawing.holds_whole_numbers(histogram.edges) and np.ptp(histogram.edges) <= 3
+        curves = drawing.side_by_side if is_flag else drawing.by_curve
 
         def draw(ax: Any) -> None:
-            drawing.by_curve(ax, histogram.edges, shares(histogram.counts, histogram.present), self.survey.curves)
-            drawing.finish(ax, variable.label, f"share of {variable.unit}", as_shares=True)
+            curves(ax, histogram.edges, shares(histogram.counts, histogram.present), self.survey.curves)
+            drawing.finish(ax, histogram.edges, variable.label, f"share of {variable.unit}", as_shares=True)
             if variable.length:
                 drawing.mark_length(ax, variable.length)
 
-        plot, flags = svg(draw, f"Histogram of {variable.name}"), self.flags.get(variable.name, ())
+        plot = svg(draw, f"Histogram of {variable.name}", len(self.survey.curves.names))
+        flags = self.flags.get(variable.name, ())
         return _figure(variable.label, plot, _extent(histogram), flags, id=self.anchors[variable.name])
 
     def _mean_images(self, variables: Sequence[Variable]) -> Iterator[Markup]:
         sums = self.survey.sums
-        for stored in dict.fromkeys(str(each.quantity.source) for each in variables):
+        for stored in dict.fromkeys(str(each.quantity.source) for each in variables if each.role != "length"):
             if stored in sums.images and self._pictures_left > 0:
                 curves = zip(self.survey.curves.names, sums.images[stored], sums.rows, strict=True)
                 means = {f"mean of {name}": total / rows for name, total, rows in curves if rows}
@@ -123,15 +127,16 @@ def weights(survey: Survey) -> Iterator[Markup]:
 def _spectra(weighter: Weighter, control: Control, rows: int) -> Iterator[Markup]:
     fate = "counted in the edge bins" if weighter.outside == "edge" else "given weight 0"
     for (name, both), outside in zip(control.spectra.items(), control.outside, strict=True):
-        axis = {"name": name, "edges": weighter.bins[name], "curves": weight_curves(weighter)}
+        axis: dict[str, Any] = {"name": name, "edges": weighter.bins[name], "curves": weight_curves(weighter)}
         note = f"{percent(outside / rows)} lie outside, {fate}" if outside else ""
         for when, sums in zip(["before", "after"], both, strict=True):
             title = f"{name}, {when}"
-            yield _figure(title, svg(functools.partial(drawing.spectrum, sums=sums, when=when, **axis), title), note)
+            draw = functools.partial(drawing.spectrum, sums=sums, when=when, **axis)
+            yield _figure(title, svg(draw, title, len(sums)), note)
 
 
 def _keep_map(weighter: Weighter, name: str) -> Markup:
-    tables = {"bins": weighter.bins, "keep": weighter.keep[name], "counts": weighter.counts[name]}
+    tables: dict[str, Any] = {"bins": weighter.bins, "keep": weighter.keep[name], "counts": weighter.counts[name]}
     title = f"Keep probability of {name}"
     return _figure(title, svg(functools.partial(drawing.keep_map, **tables), title))
 
@@ -159,7 +164,7 @@ def _overlay(change: Change, names: Sequence[str]) -> Markup:
 
     def draw(ax: Any) -> None:
         drawing.overlay(ax, change.edges, shares(slots[:, 1:-2], slots[:, :-1].sum(axis=1)), names)
-        drawing.finish(ax, variable.label, f"share of {variable.unit}", as_shares=True)
+        drawing.finish(ax, change.edges, variable.label, f"share of {variable.unit}", as_shares=True)
 
     note = f"distance {percent(change.distance)}, {_verdict(change)}"
     if (missing := shares(slots)[:, -1]).any():

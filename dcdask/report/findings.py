@@ -28,7 +28,7 @@ class Finding:
     subject: str
     text: str
     advice: str
-    variable: str | None = None  # whose plot shows it
+    plot: str | None = None  # the variable whose plot shows it
 
     @classmethod
     def on(cls, variable: Variable, kind: str, text: str, advice: str) -> "Finding":
@@ -99,7 +99,13 @@ def _cuts(survey: Survey) -> Iterator[Finding]:
         if rows > _HEAVY_CUT:
             loss = f"losing {percent(elements)} of its elements"
             text = f"is cut at {variable.length:,} in {percent(rows)} of the rows, {loss}."
-            yield Finding("truncation", variable.key, text, "Raise `length`: no reconversion is needed.", variable.name)
+            yield Finding(
+                "truncation",
+                variable.key,
+                text,
+                "Raise `length` and convert again: that reads no source.",
+                variable.name,
+            )
 
 
 def _leaks(survey: Survey) -> Iterator[Finding]:
@@ -112,10 +118,17 @@ def _leaks(survey: Survey) -> Iterator[Finding]:
     ):
         histogram, quantity = survey.of(variable), variable.quantity
         own = enumerate(survey.curves.own)
-        if told := [name for curve, name in own if _stands_apart(histogram, survey, curve)]:
+        if told := [name for curve, name in own if _stands_apart(histogram, survey, curve)] or _many(histogram, survey):
             yield Finding.on(variable, "gives the label away", f"alone identifies {listing(told)}.", advice)
         elif not quantity.is_length and (same := targets[str(quantity.source)]):
             yield Finding.on(variable, "gives the label away", f"is also the target {listing(same)}.", advice)
+
+
+def _many(histogram: Histogram, survey: Survey) -> Sequence[str]:
+    """Many classes share bins and a curve. Then the largest ones tell, if no two of their ranges meet."""
+    order = np.argsort(histogram.low[:-1])
+    apart = (histogram.high[order][:-1] < histogram.low[order][1:]).all() and (histogram.present[:-1] >= 3).all()
+    return survey.curves.own if apart and len(survey.view.classes) > len(survey.curves.own) > 0 else ()
 
 
 def _stands_apart(histogram: Histogram, survey: Survey, curve: int) -> bool:

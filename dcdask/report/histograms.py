@@ -118,15 +118,15 @@ def fill(values: Array, offsets: Array, groups: Array, weights: Array, edges: Ar
         ends[group, 0], ends[group, 1] = low, -high
 
 
-def even_edges(low: float, high: float, whole: bool, bins: int = BINS) -> Array:
-    """About `bins` even bins that cover a range. Whole numbers lie in the middle of theirs, equally many in each."""
+def even_edges(low: float, high: float, whole: bool) -> Array:
+    """Up to BINS even bins that cover a range. Whole numbers lie in the middle of theirs, equally many in each."""
     low, high = np.clip([low, high], -_LARGEST, _LARGEST)
     size = max(abs(low), abs(high))
     if whole and size < 2**50:
-        width = -(-(high - low + 1) // bins)
+        width = -(-(high - low + 1) // BINS)
         return low - 0.5 + width * np.arange((high - low) // width + 2)
     margin = 0 if high - low > max(1e-10 * size, 1 / _LARGEST) else max(0.5, 1e-6 * size)
-    return np.linspace(low - margin, high + margin, bins + 1)
+    return np.linspace(low - margin, high + margin, BINS + 1)
 
 
 def pilot(view: View, quantities: Iterable[Quantity]) -> dict[Quantity, Array]:
@@ -161,7 +161,8 @@ def edges_for(sample: Array) -> Array:
     step = 10 ** np.floor(
         np.log10(max((high - low) / 300, 1e-8 * abs(high), 1e-290))
     )  # a sample's 25.01 was a cut at 25
-    return even_edges(*([low, high] if low == high else [low // step * step, -(-high // step) * step]), whole)
+    low, high = (low, high) if low == high else (low // step * step, -(-high // step) * step)
+    return even_edges(low, high, whole)
 
 
 def is_whole(values: Array) -> bool:

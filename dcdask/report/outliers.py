@@ -23,10 +23,11 @@ _PURE = 0.9
 def odd_files(survey: Survey) -> dict[str, list[str]]:
     """Each odd file, with the variables in which it is odd, the most striking first."""
     samples = {file.path: file.sample for file in survey.view.files}
+    stores = {slab.path: slab.shelf.storage.url for slab in survey.view.slabs}
     peers: dict[object, list[str]] = defaultdict(list)
     for path, profile in survey.sums.files.items():  # a file of one class is compared with others of that class
         pure = profile.rows.max() > _PURE * profile.rows.sum()
-        peers[samples.get(path), int(profile.rows.argmax()) if pure else None].append(path)
+        peers[stores.get(path), samples.get(path), int(profile.rows.argmax()) if pure else None].append(path)
     names = {each.quantity: each.name for each in reversed(survey.variables)}
     quantities = list(survey.histograms)
     each_row = shares(profile_of(survey.sums.filled.slots, survey.cuts), survey.sums.rows)

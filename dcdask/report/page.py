@@ -96,7 +96,7 @@ def _header(survey: Survey) -> Markup:
     view = survey.view
     totals = {
         "rows": number(len(view)),
-        "files": number(len(view.rows_by(lambda slab: slab.identity))),
+        "files": number(tables.file_count(view)),
         "classes": number(len(view.classes)) if view.pipeline.labels else None,
         "input columns": number(sum(map(len, view.stats.inputs.values()))),
         "in the store": format_bytes(sum(part.nbytes for file in view.files for part in file.parts)),

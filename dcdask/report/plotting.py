@@ -1,7 +1,7 @@
 """`dc.plot`: one histogram, on axes that the caller may go on with."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,7 @@ def plot(
     heights = shares(histogram.counts, histogram.present) if normalize else histogram.counts
     drawing.by_curve(ax, histogram.edges, heights, grouping.curves, **style)
     ylabel = "share of " * normalize + "weighted " * weighted + variable.unit
-    drawing.finish(ax, variable.label, ylabel, as_shares=normalize, log=log)
+    drawing.finish(ax, histogram.edges, variable.label, ylabel, as_shares=normalize, log=log)
     if variable.length:
         drawing.mark_length(ax, variable.length)
     return ax
@@ -60,14 +60,15 @@ def fill_histogram(filler: Filler, grouping: Grouping, weigher: Controller | Non
 def _edges(view: View, quantity: Quantity, bins: Bins, span: tuple[float, float] | None) -> Array:
     """NumPy's for `bins` and `span`. Without `bins`, whole numbers get whole bins."""
     advice = f"Give `bins` as a count up to {MOST_BINS:,} or as rising finite edges, and `range` as (low, high)."
-    if isinstance(bins, str) or np.size(bins) > MOST_BINS + 1 or (np.isscalar(bins) and np.all(bins > MOST_BINS)):  # type: ignore[arg-type, operator]
+    count = BINS if bins is None else len(bins) - 1 if isinstance(bins, Sized) else bins
+    if isinstance(bins, str) or count > MOST_BINS:
         raise UsageError(f"These bins cannot be used. {advice}")
-    if span is None and not np.ndim(bins):  # type: ignore[arg-type]
+    if span is None and not isinstance(bins, Sized):
         extent = functools.partial(find_extent, quantity)
         low, negated_high, whole = view.fold(extent, functools.partial(np.min, axis=0), quantity.names)
         span = (low, -negated_high) if np.isfinite(low) else (0, 1)
         if bins is None:
-            return even_edges(*span, bool(whole))
+            return even_edges(span[0], span[1], bool(whole))
     try:
         edges = np.histogram_bin_edges([], BINS if bins is None else bins, span).astype(np.float64)
     except (TypeError, ValueError) as error:
@@ -78,6 +79,9 @@ def _edges(view: View, quantity: Quantity, bins: Bins, span: tuple[float, float]
 
 
 def find_extent(quantity: Quantity, columns: Columns) -> Array:
-    values = quantity(columns)[0].astype(np.float64)
-    values = values[np.isfinite(values)]
-    return np.array([values.min(initial=np.inf), -values.max(initial=-np.inf), is_whole(values)])
+    """The least value, the least negated value, and whether all are whole numbers."""
+    values, _ = quantity(columns)
+    values = values if (finite := np.isfinite(values)).all() else values[finite]
+    if not len(values):
+        return np.array([np.inf, np.inf, True])
+    return np.array([values.min(), -float(values.max()), is_whole(values[:100]) and is_whole(values)], np.float64)

@@ -34,8 +34,9 @@ class Rows:
         pipeline, contents = view.pipeline, Contents(view.pipeline)
         inputs = pipeline.inputs.items()
         groups = {key: dict(zip(spec.labels(), contents.inputs[key], strict=True)) for key, spec in inputs}
-        groups |= {f"target {key}": {key: stored} for key, stored in contents.targets.items()}
-        groups |= {"metadata": contents.metadata} if contents.metadata else {}
+        groups |= {
+            f"({key})": own for key, own in [("targets", contents.targets), ("metadata", contents.metadata)] if own
+        }
         own = ["source_file", "source_entry", "split", *["label"] * bool(pipeline.labels)]
         columns = view.read({*own, *(stored for group in groups.values() for stored in group.values())}, count)
         self._fields = {(key, label): view.fields[stored] for key in groups for label, stored in groups[key].items()}
@@ -64,7 +65,7 @@ class Rows:
         return "".join(cards) or card("No rows", "")
 
     def _block(self, key: str, group: Mapping[str, Column]) -> Markup:
-        single, tables, images = {}, dict[int, dict[str, Array]](), []
+        single, tables, images = {}, dict[int, dict[str, Array]](), list[tuple[str, Markup]]()
         for name, column in group.items():
             value = column.values[0] if column.offsets is None else column.values
             if np.ndim(value) == 3 and column.offsets is None:

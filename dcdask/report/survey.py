@@ -73,15 +73,17 @@ class SurveyRows:
         self.images = [name for name, field in fields.items() if len(field.shape) == 3 and not field.is_list]
         weighter = view.stats.weighter
         self.controller = weighter and Controller(Weighing.of(view.pipeline), weighter)
-        self.names = {"source_file", *self.grouping.names, *self.filler.names}
+        self.by_file = not view.mixes_files  # small files that share a part say too little to be judged
+        self.names = {*["source_file"] * self.by_file, *self.grouping.names, *self.filler.names}
         self.names |= self.controller.weighing.names if self.controller else set()
 
     def __call__(self, columns: Columns) -> Sums:
-        groups, paths = self.grouping(columns), columns["source_file"].values
+        groups = self.grouping(columns)
         rows, filled = np.bincount(groups, minlength=self.filler.curves), self.filler(columns, groups)
         files = {}
-        if len(paths) and (paths == paths[0]).all():  # small files that share a part say too little to be judged
-            files[paths[0]] = Profile(rows, profile_of(filled.slots.sum(axis=1), self.cuts).astype(np.float32))
+        if self.by_file and len(groups):
+            counts = profile_of(filled.slots.sum(axis=1), self.cuts).astype(np.float32)
+            files[columns["source_file"].values[0]] = Profile(rows, counts)
         cut = np.array([_cut(each, columns) for each in self.lists], np.int64)
         images = {name: _summed(thinned(columns[name].values), groups, len(rows)) for name in self.images}
         return Sums(rows, filled, cut, images, files, self.controller(columns) if self.controller else None)
@@ -136,7 +138,9 @@ def surveys(*named: tuple[str, View]) -> list[Survey]:
     """A survey of each view. They share their curves, and variables of one name share their bins."""
     names, views = zip(*named, strict=True)
     for name in (name for name, view in named if not len(view)):
-        raise UsageError(f"This view of {name} has no rows, so there is nothing to show. Loosen its filter.")
+        raise UsageError(
+            f"This view of {name} has no rows to show. Loosen its filter, or convert without --stats-only."
+        )
     counted = [class_rows(view) for view in views]
     curves = class_curves(*zip(views, counted, strict=True))
     owns = [variables(view) for view in views]

@@ -24,24 +24,23 @@ _SETTINGS = {
     "xtick.labelcolor": "0.2",
     "ytick.labelcolor": "0.2",
 }
-_INCHES = 3.5, 2.6
-_MARGINS = {"left": 0.205, "right": 0.96, "bottom": 0.175, "top": 0.96}  # fixed, as a layout engine draws twice
+_WIDTH, _HEIGHT = 252, 187  # points
+_MARGINS = {"left": 0.205, "right": 0.96, "top": 0.96}  # fixed, as a layout engine draws twice
 
 
-def svg(draw: Callable[[Any], object], description: str) -> Markup:
-    """What `draw(ax)` draws."""
+def svg(draw: Callable[[Any], object], description: str, curves: int = 1) -> Markup:
+    """What `draw(ax)` draws. The plot is higher where the legend has many `curves`."""
     style, figures = require("matplotlib.style", "plot"), require("matplotlib.figure", "plot")
-    text = io.StringIO()
+    text, height = io.StringIO(), _HEIGHT + 7 * max(curves - 4, 0)
     # The plots of a page share one space of ids. The browser sets the text, so glyphs that Matplotlib lacks are fine.
     with style.context(["default", _SETTINGS, {"svg.hashsalt": uuid.uuid4().hex}]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure = figures.Figure(_INCHES)
-        draw(figure.subplots(gridspec_kw=_MARGINS))
+        figure = figures.Figure((_WIDTH / 72, height / 72))
+        draw(figure.subplots(gridspec_kw={"bottom": 33 / height, **_MARGINS}))
         figure.savefig(text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     inside = text.getvalue().split("<svg", 1)[1].split(">", 1)[1]
-    width, height = (round(72 * inches) for inches in _INCHES)
     opening = Markup('<svg viewBox="0 0 {} {}" width="{}" role="img" aria-label="{}" stroke-linejoin="round">')
-    return opening.format(width, height, round(1.3 * width), description) + Markup(_compact(inside))
+    return opening.format(_WIDTH, height, round(1.3 * _WIDTH), description) + Markup(_compact(inside))
 
 
 def _compact(text: str) -> str:

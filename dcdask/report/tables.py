@@ -16,7 +16,10 @@ from dcdask.report.drawing import colour
 from dcdask.report.findings import Finding
 from dcdask.report.survey import Survey
 from dcdask.sizes import format_bytes
+from dcdask.sources.listed import Listed
 from dcdask.store.versions import Store
+from dcdask.view import View
+from dcdask.view.slabs import SEVERAL
 
 MOST_FILES = 2_000
 _SHOWN_FINDINGS, _MOST_FINDINGS = 5, 200  # of one kind
@@ -42,16 +45,18 @@ def read_origin(version: int, location: str) -> Origin:
 
 def attention(found: Sequence[Finding], anchors: Mapping[str, str]) -> Iterator[Markup]:
     if not found:
-        checks = "constant or mostly missing columns, empty classes or bins, heavy truncation, odd files or leaks"
-        yield tag("p", tag("b", "Nothing was found. "), f"There are no {checks} of the label.", class_="clean")
+        checks = "constant or mostly missing columns, empty classes or bins, heavy truncation, odd files and leaks"
+        yield tag("p", tag("b", "Nothing was found"), f" by the checks for {checks} of the label.", class_="clean")
     kinds: dict[str, list[Finding]] = {}
     for finding in found:
         kinds.setdefault(finding.kind, []).append(finding)
     for kind, own in kinds.items():
-        lines = [_finding(each, anchors.get(each.variable or "")) for each in own[:_MOST_FINDINGS]]
+        lines = [_finding(each, anchors.get(each.plot or "")) for each in own[:_MOST_FINDINGS]]
         rest = len(own) - _SHOWN_FINDINGS
         more = folded(f"{rest:,} more", *lines[_SHOWN_FINDINGS:]) if rest > 0 else None
-        text = tag("div", *lines[:_SHOWN_FINDINGS], more, soft(" ".join(dict.fromkeys(each.advice for each in own))))
+        advice = " ".join(dict.fromkeys(each.advice for each in own)).split("`")
+        marked = Markup().join(tag("code", part) if at % 2 else part for at, part in enumerate(advice))
+        text = tag("div", *lines[:_SHOWN_FINDINGS], more, soft(marked))
         yield tag("div", tag("div", tag("mark", kind)), text, class_="finding")
 
 
@@ -71,7 +76,7 @@ def ledger(survey: Survey) -> Iterator[Markup]:
         if count or name != "unmatched"
     ]
     read = max(totals[0], 1)
-    yield table(["", "rows", "of those read", ""], [[n, c, percent(c / read), bar(c / read)] for n, c in lines], 500)
+    yield table(["", "rows", "share", ""], [[n, c, percent(c / read), bar(c / read)] for n, c in lines], 500)
     if totals[-1] != len(view):
         yield soft(f"That was the conversion. This view has {counted(len(view), 'row')}.")
 
@@ -86,7 +91,7 @@ def classes(survey: Survey) -> Iterator[Markup]:
         for name, curve, line in zip(names, curves.numbers(view.classes), counts, strict=True)
         if view.pipeline.labels and (line[-1] or name is not names[-1])
     ]
-    total = [tag("b", "all"), *counts.sum(axis=0), "", ""]
+    total = [tag("b", "all"), *counts.sum(axis=0), percent(1), ""]
     header = ["class", *survey.class_rows, "all", "share", ""]
     yield table(header, [total, *lines], 1000)
 
@@ -98,8 +103,8 @@ def _dot(colour: str) -> Markup:
 def files(survey: Survey, found: Sequence[Finding]) -> Iterator[Markup]:
     view = survey.view
     odd = {finding.subject for finding in found if finding.kind == "odd file"}
-    rows = view.rows_by(lambda slab: slab.identity)
-    folder = common_folder([file.path for file in view.files])
+    rows, own = view.rows_by_file(), [file for file in view.files if file.identity != SEVERAL]
+    folder = _common_folder([file.path for file in own])
     has_samples = any(file.sample for file in view.files)
     lines = [
         [
@@ -110,14 +115,19 @@ def files(survey: Survey, found: Sequence[Finding]) -> Iterator[Markup]:
             rows.get(file.identity, 0),
             Figures(format_bytes(sum(part.nbytes for part in file.parts))),
         ]
-        for file in sorted(view.files, key=lambda file: file.path not in odd)
+        for file in sorted(own, key=lambda file: file.path not in odd)
     ]
     if lines:
-        yield tag("p", counted(len(lines), "file"), f" in {folder}" if folder else None)
+        yield tag("p", counted(file_count(view), "file"), f" in {folder}" if folder else None)
         yield table(["file", *["sample"] * has_samples, "entries", "kept", "rows here", "stored"], lines, MOST_FILES)
 
 
-def common_folder(paths: Sequence[str]) -> str:
+def file_count(view: View) -> int:
+    """A pack of small files counts as its members."""
+    return sum(len(Listed.of(file.path, file.survey).members) or file.identity != SEVERAL for file in view.files)
+
+
+def _common_folder(paths: Sequence[str]) -> str:
     shared = os.path.commonprefix([path.split("/")[:-1] for path in paths])  # noqa: RUF071 (whole folders, also of URLs)
     return "".join(f"{folder}/" for folder in shared)
 

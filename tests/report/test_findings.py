@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from helpers import convert
 
+import dcdask
 from dcdask.demo import write_files
 
 
@@ -35,6 +36,11 @@ def test_files_that_differ_by_design_or_chance_raise_nothing(make, shape):
 def test_samples_are_not_compared_with_each_other(make):
     samples = {"odd": {"match": "*_3.root"}, "usual": {"match": "*_[012].root"}}
     assert found(make(lambda own, number: {"eta": own["eta"] + 3 * (number == 3)}, samples=samples)) == []
+
+
+def test_stores_in_a_mix_are_not_compared_with_each_other(make):
+    shifted = make(lambda own, _: {"eta": own["eta"] + 3}, files=1, seed=1, weights=None)
+    assert found(dcdask.mix({"usual": make(weights=None), "shifted": shifted})) == []
 
 
 def test_the_demo_raises_nothing(tmp_path):
@@ -145,6 +151,18 @@ def test_a_column_that_gives_the_label_away(make, leak, classes):
         "own.x",
         f"alone identifies {classes}.",
     )
+
+
+def test_a_column_that_gives_one_of_many_labels_away(make):
+    many = make(
+        lambda own, _: {"kind": own["id"] * 7 % 100},
+        labels={"column": "kind"},
+        splits=None,
+        weights=None,
+        define={"x": "kind * 37 % 101"},
+        inputs={"jet": ["eta", "x"]},
+    )
+    assert found(many) == [("gives the label away", "jet.x")]
 
 
 def test_a_strong_but_honest_column_is_no_leak(make):

@@ -45,15 +45,15 @@ def test_displays_read_no_row_and_take_a_view_without_any(clean, monkeypatch):
     empty = clean.filter("pt < 0")
     assert "No rows" in empty.show()._repr_html_()
     monkeypatch.setattr("dcdask.view.slabs.Slab.read", None)
-    assert "0 rows from 0 files" in empty._repr_html_()
-    assert "2,400 rows from 4 files" in clean._repr_html_()
+    assert ": 0 rows" in empty._repr_html_()
+    assert "jets.zarr@1: 2,400 rows" in clean._repr_html_()
     assert f"{clean.weighter.counts['a'].sum():,.0f}" in clean.weighter._repr_html_()
 
 
 def test_progress_tells_the_rate_of_new_rows_and_the_time_left():
     done = {"files_done": 60, "files_reused": 50, "rows": 6000, "rows_reused": 5000, "failed": 1}
     progress = Progress("converting", files=100, started=1000, **done)
-    assert progress.line(ended=1100) == "60/100 files (50 reused), 6,000 rows, 10 rows/s, 1 failed, in 1:40"
+    assert progress.line(ended=1100) == "60/100 files (49 reused), 6,000 rows, 10 rows/s, 1 failed, in 1:40"
     progress.started = time.time() - 9000
     assert re.search(r"10:0\d:\d\d left$", progress.line())
 

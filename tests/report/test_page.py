@@ -156,6 +156,12 @@ def test_a_split_is_compared_with_the_other_rows_and_is_alike(clean):
     assert "Compared with jets.zarr@1 val" in report.html
 
 
+def test_data_without_truth_is_compared_with_all_classes(clean, tmp_path):
+    data = convert(clean, list(clean.files.path), tmp_path / "data.zarr", no_truth=True)
+    for report in clean.report(compare=data), data.report(compare=clean):
+        assert (len(compared(report)), report.findings) == (5, [])
+
+
 def test_a_version_with_other_columns_and_classes_is_compared_in_what_they_share(make):
     first = make(weights=None)
     pipeline = first.pipeline.changed(inputs={"jet": ["pt", "kind"]}, labels={"classes": {"z": "pt > 0"}})
@@ -203,3 +209,13 @@ def test_a_browser_shows_it_with_no_request_error_or_overflow(browser, marked, m
     assert min(plot.bounding_box()["width"] for plot in page.locator("svg").all()) > 270
     page.get_by_role("link", name=f"<u>jet.{markup['column']}").click()
     assert page.locator("figure:target figcaption b").inner_text() == markup["column"]
+
+
+@pytest.mark.slow
+def test_links_in_a_notebooks_frame_stay_within_it(browser, marked, markup, tmp_path):
+    (tmp_path / "notebook.html").write_text(marked.report()._repr_html_(), encoding="utf-8-sig")
+    page = browser.new_page()
+    page.goto((tmp_path / "notebook.html").as_uri())
+    frame = page.frame_locator("iframe")
+    frame.get_by_role("link", name="Provenance").click()
+    assert frame.locator("section:target h2").inner_text() == "Provenance"

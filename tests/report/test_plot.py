@@ -3,6 +3,7 @@
 import awkward as ak
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from matplotlib.patches import StepPatch
 
 import dcdask
@@ -148,6 +149,21 @@ def test_the_reports_histograms_and_weights_are_numpys(make, small_blocks):
     np.testing.assert_array_equal(control.spectra["pt"][0, 0], np.histogram(pt, edges)[0])
     after = np.histogram(pt, edges, weights=weights[first] / dc.weighter.factor)[0]
     np.testing.assert_allclose(control.spectra["pt"][1, 0], after, rtol=1e-5)
+
+
+def test_the_report_draws_each_class_as_shares_of_its_values(make, monkeypatch):
+    drawn = {}
+
+    def keep(draw, description, *_):
+        draw(drawn.setdefault(description, Figure().subplots()))
+
+    monkeypatch.setattr("dcdask.report.figures.svg", keep)
+    dc = make(define={"hard": "pt > 50"}, inputs={"jet": ["pt", "hard"]}, weights=None)
+    dc.report()
+    lines, bars = curves(drawn["Histogram of jet.pt"]), curves(drawn["Histogram of jet.hard"])
+    for name, pt in by_class(dc, dc.metadata().pt.to_numpy()).items():
+        np.testing.assert_allclose(lines[name].values * len(pt), np.histogram(pt, lines[name].edges)[0])
+        np.testing.assert_allclose(bars[name].values, [np.mean(pt <= 50), 0, np.mean(pt > 50)])
 
 
 def test_the_weighter_plots_training_spectra_before_and_after(clean):
