@@ -16,7 +16,7 @@ import dcdask
 
 def only_read(files: list[Path], names: list[str]) -> None:
     """With uproot's or Awkward's default settings."""
-    ours, uproot.compression._DecompressZLIB.library = uproot.compression._DecompressZLIB.library, "zlib"
+    ours, uproot.compression._decompress_ZLIB.library = uproot.compression._decompress_ZLIB.library, "zlib"
     for path in files:
         if path.suffix == ".parquet":
             ak.from_parquet(path, columns=names)
@@ -24,7 +24,7 @@ def only_read(files: list[Path], names: list[str]) -> None:
         with uproot.open(path) as file:
             tree = next(file[name] for name, kind in file.classnames().items() if kind in ("TTree", "ROOT::RNTuple"))
             tree.arrays(filter_name=names)
-    uproot.compression._DecompressZLIB.library = ours
+    uproot.compression._decompress_ZLIB.library = ours
 
 
 def sweep(name: str, pipeline: Any, files: list[Path]) -> None:

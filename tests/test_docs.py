@@ -13,7 +13,9 @@ import sys
 import pytest
 from helpers import CHECKOUT, convert
 
+from dcdask import sources
 from dcdask.demo import write_files
+from dcdask.sources.table import FORMATS, Format
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^(?:<!-- (not run|run) -->\n+)?```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -60,3 +62,13 @@ def test_pages_that_the_code_names_exist():
     }
     assert named
     assert [name for name in named if not (CHECKOUT / name).exists()] == []
+
+
+def test_the_format_on_the_architecture_page_converts(tmp_path, monkeypatch):
+    blocks = BLOCK.findall((CHECKOUT / "docs" / "architecture.md").read_text())
+    (tmp_path / "jsonl.py").write_text(next(code for _, _, code in blocks if "JsonLinesTable" in code))
+    monkeypatch.setattr(sources, "__path__", [*sources.__path__, str(tmp_path)])
+    monkeypatch.setitem(FORMATS, "jsonl", Format("jsonl:JsonLinesTable", (".jsonl",)))
+    (tmp_path / "a.jsonl").write_text('{"x": [1, 3]}\n{"x": []}\n')
+    dc = convert({"inputs": {"x": "x"}}, tmp_path / "a.jsonl", tmp_path / "store")
+    assert dc.to_numpy()["x"].tolist() == [[[-1], [1]], [[0], [0]]]

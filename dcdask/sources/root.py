@@ -18,7 +18,7 @@ from dcdask.sources import access
 from dcdask.sources.baskets import NotPlainError, PlainBranch
 from dcdask.sources.table import Table
 
-uproot.compression._DecompressZLIB.library = "deflate"  # twice as fast; `ZLIB.library` applies only to writing
+uproot.compression._decompress_ZLIB.library = "deflate"  # twice as fast; `ZLIB.library` applies only to writing
 _TREES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
 _NANOAOD = {"Events", "Runs", "LuminosityBlocks", "MetaData", "ParameterSets"}
 
