@@ -81,6 +81,7 @@ def _app() -> Any:
         version=lambda: dcdask.__version__,
         default_parameter=cyclopts.Parameter(negative=(), show_default=False),
         help_format="plaintext",
+        suppress_keyboard_interrupt=False,
         result_action="return_value",
     )
     for place, (title, commands) in enumerate(_COMMANDS.items()):

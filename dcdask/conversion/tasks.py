@@ -38,6 +38,7 @@ class Task:
     path: str  # with any credentials
     file: SourceFile | None = None
     ranges: Sequence[int] = ()
+    is_trial: bool = False  # only the pipeline is tried on it, so its content need not be digested
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def opened(recipe: Recipe, task: Task) -> Iterator[OpenFile]:
     with open_table(path, recipe.pipeline.source) as table:
         file = task.file
         with reading():
-            identity = file.identity if file and file.stamp == stamp else table.identity()
+            identity = file.identity if file and file.stamp == stamp else "" if task.is_trial else table.identity()
         if file and (file.identity, file.entries) != (identity, table.entries):
             raise DataError("it was replaced after it was first opened. Run again when it no longer changes.")
         origin = RowSource(table, recipe.pipeline.source, constants | {"source_id": text_word(identity)})
