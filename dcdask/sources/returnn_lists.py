@@ -25,6 +25,8 @@ def _content(path: Location, what: str) -> bytes:
         raise UsageError(f"Cannot read the {what} {path}: {cause}. Check the path and the file.") from None
     if len(data) > FILE_BYTES:
         raise DataError(f"The {what} {path} holds more than {FILE_BYTES:,} bytes. Split it.")
+    if not data.strip():
+        raise DataError(f"The {what} {path} is empty. Check what wrote it.")
     return data
 
 
@@ -73,15 +75,15 @@ def read_lengths(path: Location) -> Any:
         raise DataError(f"{path} is not JSON ({error}). {form}") from None
     if not isinstance(lengths, dict) or not all(isinstance(own, dict) for own in lengths.values()):
         raise DataError(f"{path} does not hold a mapping for each tag. {form}")
-    keys = next(iter(lengths.values()), {}).keys()
+    keys = dict.fromkeys(next(iter(lengths.values()), ())).keys()
     for tag, own in lengths.items():
         if odd := sorted(own.keys() ^ keys):
             raise DataError(
                 f"{path}: '{tag}' and the first tag differ in having {listing(odd)}. Give all the same keys."
             )
-        if not all(type(length) is int and 0 <= length < 2**63 for length in own.values()):
+        if not all(type(length) in (int, float) and 0 <= length < 2**53 and not length % 1 for length in own.values()):
             raise DataError(f"{path}: the lengths of '{tag}' are not all whole numbers from 0. {form}")
-    columns = {f"{key}_length": [own[key] for own in lengths.values()] for key in keys}
+    columns = {f"{key}_length": [int(own[key]) for own in lengths.values()] for key in keys}
     return pd.DataFrame({"seq_tag": list(lengths), **columns})
 
 
@@ -89,7 +91,8 @@ def read_cluster_map(path: Location) -> Any:
     """A DataFrame of `seq_tag` and `cluster_idx`, from XML with `<map-item key="TAG" value="0"/>` elements."""
     import pandas as pd
 
-    parser, items, roots = expat.ParserCreate(), [], []
+    parser, items = expat.ParserCreate(), []
+    roots: list[str] = []
 
     def refuse(cause: str) -> None:
         raise DataError(f"{path}, line {parser.CurrentLineNumber}: {cause}")

@@ -17,9 +17,10 @@ from dcdask.store.storage import Storage
 from dcdask.view.scratch import Scratch
 from dcdask.view.slabs import CONSTANT_FIELDS, SEVERAL, Shelf, Slab
 from dcdask.view.view import Read, View
-from dcdask.view.writing import Inventory, write_rows
+from dcdask.view.writing import Inventory, row_sizes, write_rows
 
 COPY_BYTES = 32_000_000  # in one part, and so in one task
+_INDEX_BYTES = 32  # that a task needs for each row besides its values
 WAYS = 16  # sorted runs that a pass merges
 Order = tuple[str, str, Callable[[], Columns]]  # a part's fingerprint and split, and what makes its rows
 
@@ -48,7 +49,7 @@ def copied(view: View, index: Array, names: Collection[str], splits: Array | Non
     Where a part would take a few rows from each of many blocks, this is a merge sort: the first pass sorts each
     run of the view by destination, and each further pass merges `WAYS` runs.
     """
-    sizes = view.read([ROW_BYTES])[ROW_BYTES].values + 32
+    sizes = view.read([ROW_BYTES])[ROW_BYTES].values + _INDEX_BYTES
     runs, sizes, merged = (offsets_of(sizes) // COPY_BYTES)[index], sizes[index], 1
     while runs.max() // merged > runs.min() // merged and _is_scattered(view, index, sizes):
         order = np.argsort(runs // merged, kind="stable")
@@ -105,16 +106,20 @@ def _picked(reads: Sequence[Read], first_rows: Array, index: Array, names: Colle
     wanted = np.split(rising, np.searchsorted(rising, first_rows[1:]))
     columns = concatenate(
         [
-            take(slab.read(start, stop, names), rows - first)
+            _take(slab.read(start, stop, names), rows - first)
             for (slab, start, stop), rows, first in zip(reads, wanted, first_rows, strict=True)
         ]
     )
-    return take({name: columns[name] for name in sorted(names)}, _inverse(order))
+    return _take({name: columns[name] for name in sorted(names)}, _inverse(order))
+
+
+def _take(columns: Columns, rows: Array) -> Columns:
+    return take(columns, slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows)
 
 
 def of_columns(like: View, columns: Columns, name: str) -> View:
     """Rows in memory, written to where `like` reads. `name` stands for their values."""
-    spans = _spans(np.sum([column.row_bytes() for column in columns.values()], axis=0) + 32)
+    spans = _spans(row_sizes(columns) + _INDEX_BYTES)
     return _written(
         like, ((fingerprint(name, a), "", functools.partial(dict, take(columns, slice(a, b)))) for a, b in spans)
     )

@@ -58,7 +58,7 @@ class Attach(Step):
         return {name: columns[name] for name in names}
 
     def _read(self, skip: int, rows: int, names: Collection[str]) -> Columns:
-        found = []
+        found: list[Columns] = []
         for slab, start, stop in self.pieces:
             if skip < stop - start and (rows or not found):
                 count = min(rows, stop - start - skip)

@@ -36,7 +36,7 @@ class Keys:
         if isinstance(tags, str | os.PathLike):
             from dcdask.sources.returnn_lists import read_tags
 
-            tags, where = read_tags(tags), os.fspath(tags)
+            tags = read_tags(where := os.fspath(tags))
         values = _typed(list(tags), like, where)
         return cls(row_hash([values], 0), lambda row: tuple(values[row : row + 1].tolist()), where)
 

@@ -206,7 +206,7 @@ def _keep_probabilities(views: Mapping[str, View], shares: Mapping[str, float] |
             raise UsageError(f"The collection '{name}' has no rows to fill its share with. Leave it out of the mix.")
         for split in view.splits:
             supply.setdefault(split, {})[name] = view.split(split).expected_rows
-    keep = {}
+    keep: dict[tuple[str, str], float] = {}
     for split, rows in supply.items():
         if lacking := [name for name in views if shares[name] and not rows.get(name)]:
             raise UsageError(

@@ -44,7 +44,7 @@ def _pooled(lines: list[Line]) -> Line:
         return (filled or lines)[0] | {"missing": missing}
     counts = [line["count"] for line in filled]
     low, high = min(line["min"] for line in filled), max(line["max"] for line in filled)
-    means = {
+    means: dict[str, float] = {
         name: float(np.average([line[name] for line in filled], weights=counts))
         for name in ("mean", "median", "spread")
         if name in filled[0]

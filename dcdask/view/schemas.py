@@ -59,7 +59,7 @@ class Schema:
     """A pipeline under construction. It starts as that of `base`, with or without the batch keys."""
 
     def __init__(self, base: View, *, keys: bool = True) -> None:
-        self.data = {"inputs": {}, "targets": {}, "metadata": []} | base.pipeline.to_dict()
+        self.data: dict[str, Any] = {"inputs": {}, "targets": {}, "metadata": []} | base.pipeline.to_dict()
         own, contents = slots(base.pipeline), Contents(base.pipeline)
         self._taken = {*PROVENANCE, *(base.fields.keys() - own.values())}
         if not keys:

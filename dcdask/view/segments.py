@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from dcdask.columns import Array, Column, Columns, Field, Rows, offsets_of, owners, positions
-from dcdask.errors import UsageError, listing
+from dcdask.errors import UsageError, listing, warn
 from dcdask.hashing import fingerprint
 from dcdask.pipeline import Contents
 from dcdask.pipeline.contents import ROW_BYTES
 from dcdask.pipeline.outputs import stored_name
 from dcdask.view.blocks import item_bytes
+from dcdask.view.choosing import at_most
 from dcdask.view.slabs import Step, lengths_of, measured_list
 from dcdask.view.view import View
 from dcdask.view.writing import recut
@@ -76,6 +77,8 @@ def segmented(view: View, size: int, step: int, keys: Sequence[str] | None, tail
     if START in fields and START not in view.row_key:
         raise UsageError(f"The store has a column '{START}' of its own. Rename it in the pipeline.")
     cut, leads = _aligned(view, contents, keys)
+    if empty := len(at_most(view, leads, 0)):
+        warn(f"{empty:,} of {len(view):,} rows have no elements in {listing(leads)}, and give no segment.")
     names = (f"{START}_{depth}" for depth in itertools.count(1))
     parent = next(name for name in names if name not in fields) if START in fields else None
     element_bytes = sum(item_bytes(fields[name]) for name in cut)

@@ -10,8 +10,11 @@ import numpy as np
 from dcdask.columns import Array, Field
 from dcdask.execution import Executor
 from dcdask.pipeline import Pipeline
+from dcdask.pipeline.outputs import outputs
 from dcdask.stats import Stats
-from dcdask.store.sealed import decoding
+from dcdask.stats.statistics import channels, weight_classes
+from dcdask.stats.weighter import Weighing
+from dcdask.store.sealed import decoding, demand
 from dcdask.store.storage import Storage
 from dcdask.store.versions import Manifest, SourceFile, Store, manifest_key
 from dcdask.view.blocks import Blocks, Mixture
@@ -47,7 +50,20 @@ def slabs_of(
 
 def view_of(storage: Storage, manifest: Manifest, table: Mapping[str, Array], executor: Executor) -> View:
     with decoding(storage, manifest_key(manifest.version)):
-        return _view_of(storage, manifest, table, executor)
+        view = _view_of(storage, manifest, table, executor)
+        _check_fit(view)
+    return view
+
+
+def _check_fit(view: View) -> None:
+    """Fails where the types or statistics are not those that the pipeline needs."""
+    outputs(view.pipeline, view.fields)
+    for name, own in channels(view.pipeline, view.fields).items():
+        for channel, column in own.items():
+            view.stats.scaling(name, channel, column)
+    if (weighter := view.stats.weighter) or view.pipeline.weights:
+        wanted = len(Weighing.of(view.pipeline).bins), len(weight_classes(view.pipeline, view.classes))
+        demand(weighter and (len(weighter.bins), len(weighter.keep)) == wanted, "a weighter that fits the pipeline")
 
 
 def _view_of(storage: Storage, manifest: Manifest, table: Mapping[str, Array], executor: Executor) -> View:

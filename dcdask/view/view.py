@@ -150,7 +150,8 @@ class View:
     @property
     def keep(self) -> Mixture | None:
         """Each block's sum of the weighter's K, as a version stores it."""
-        return self.stats.weighter and self.kept(Keeping(Weighing.of(self.pipeline), self.stats.weighter))
+        weighter = self.stats.weighter
+        return self.kept(Keeping(Weighing.of(self.pipeline), weighter)) if weighter else None
 
     @functools.cached_property
     def identity(self) -> str:

@@ -35,7 +35,7 @@ def write_rows(
     facts: dict[str, Any],
 ) -> Record:
     """Write a part whose rows are in the order of their splits, with `split_rows` in each."""
-    sizes = np.sum([column.row_bytes() for column in columns.values()], axis=0, dtype=np.int64)
+    sizes = row_sizes(columns)
     columns = columns | {ROW_BYTES: Column(sizes)}
     bounds = offsets_of(np.array(split_rows))
     spans = [(split, a, b) for split, ends in enumerate(itertools.pairwise(bounds)) for a, b in _cut(sizes, *ends)]
@@ -52,6 +52,10 @@ def write_rows(
     }
     block_rows = max((b - a for _, a, b in spans), default=1)
     return write_part(storage, fingerprint, columns, block_rows=block_rows, side={**side, **own}, facts=facts)
+
+
+def row_sizes(columns: Columns) -> Array:
+    return functools.reduce(np.add, (column.row_bytes() for column in columns.values())).astype(np.int64)
 
 
 def _cut(sizes: Array, start: int, stop: int) -> list[tuple[int, int]]:

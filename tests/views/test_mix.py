@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from helpers import PIPELINE, assert_same_batch, convert, ids, jet_files
+from sequences import PIPELINE as PLAIN
 from sequences import as_rows, delivered, sequences, store_of
 
 import dcdask
@@ -65,6 +66,15 @@ def test_absent_numbers_are_missing_values_and_absent_labels_are_minus_one(jet_p
         assert not batch["jet"][170:].any()
         assert np.isnan(batch["y"][170:]).all()
         assert batch["label"][170:].tolist() == [-1] * 3
+
+
+def test_rows_that_are_elements_mix_and_join_with_rows_that_are_entries(jet_paths, tmp_path):
+    pipeline = {"source": {"rows": "part"}, "inputs": {"x": "part_pt"}, "metadata": "id"}
+    parts, jets = convert(pipeline, jet_paths[1], tmp_path / "a"), convert(PIPELINE, jet_paths[1], tmp_path / "b")
+    table = dcdask.mix({"jets": jets, "parts": parts}).metadata()
+    assert table["source_element"].tolist() == [-1] * 3 + parts.metadata()["source_element"].tolist()
+    joined = parts.join(jets, keys="jet").to_numpy(metadata="id")
+    assert np.array_equal(joined["jet"], jets.to_numpy()["jet"][joined["id"] - 170])
 
 
 def test_classes_are_matched_by_name(jet_paths, tmp_path):
@@ -135,9 +145,7 @@ def test_unlabelled_origins_mix_evenly_in_a_store_of_many_windows(tmp_path, monk
 
 
 def test_collections_that_split_by_different_keys_keep_their_groups_in_a_random_split(tmp_path):
-    from sequences import PIPELINE as plain
-
-    by_speaker = plain | {"splits": {"by": "speaker", "fractions": {"train": 1}}}
+    by_speaker = PLAIN | {"splits": {"by": "speaker", "fractions": {"train": 1}}}
     stores = {
         "a": store_of(sequences(40), tmp_path / "a"),
         "b": store_of(sequences(40, "t"), tmp_path / "b", by_speaker),

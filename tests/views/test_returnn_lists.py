@@ -10,7 +10,7 @@ import pytest
 import dcdask
 
 TAGS = ["corpus/a b/1", "süß", "7"]
-LENGTHS = b'{"a": {"data": 5, "classes": 2}, "b": {"classes": 0, "data": 7}}'
+LENGTHS = b'{"a": {"data": 5, "classes": 2}, "b": {"classes": 0, "data": 7.0}}'
 MAP = """<?xml version="1.0" encoding="ISO-8859-1"?>
 <coprus-key-map>
   <!-- speakers -->
@@ -78,6 +78,7 @@ def test_lengths_and_cluster_maps_become_dataframes(saved):
     ("reader", "data", "message"),
     [
         ("read_tags", pickle.dumps(TAGS), "not UTF-8"),
+        ("read_tags", b"\n", "is empty"),
         ("read_lengths", b'{"a": 5}', "a mapping for each tag"),
         ("read_lengths", b'{"a": {"data": 1}, "a": {"data": 2}}', "'a' more than once"),
         ("read_lengths", b'{"a": {"data": 1}, "b": {}}', "'b' and the first tag differ in having data"),

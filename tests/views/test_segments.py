@@ -1,5 +1,7 @@
 """Segments, against slices of Python lists."""
 
+import itertools
+
 import pytest
 from sequences import PIPELINE, as_rows, delivered, sequences, store_of
 
@@ -29,7 +31,8 @@ def test_aligned_lists_are_cut_together_and_the_rest_is_repeated(speech, size, s
 
 def test_length_10_with_4_and_2_gives_five_segments_and_an_empty_sequence_none(tmp_path):
     rows = [*sequences(1, longest=10, shortest=10), *sequences(1, "empty", longest=0, shortest=0)]
-    found = as_rows(store_of(rows, tmp_path / "s").segments(4, 2).to_numpy(metadata=META))
+    with pytest.warns(dcdask.DcdaskWarning, match="1 of 2 rows have no elements in frames"):
+        found = as_rows(store_of(rows, tmp_path / "s").segments(4, 2).to_numpy(metadata=META))
     assert [(row["segment_start"], len(row["data"])) for row in found] == [(0, 4), (2, 4), (4, 4), (6, 4), (8, 2)]
 
 
@@ -47,7 +50,7 @@ def test_each_tag_stays_with_its_frames_through_filter_split_segments_and_shuffl
     found = as_rows(*train.segments(4, 3).filter("count(align) > 1").batches(8, shuffle=True, metadata=META))
     expected = [delivered(row, *META) for row in sliced(rows, 4, 3) if row["seq_tag"] in kept and row["align"][1:]]
     assert sorted(found, key=str) == sorted(expected, key=str)
-    assert sum(a["seq_tag"] == b["seq_tag"] for a, b in zip(found, found[1:], strict=False)) < len(found) / 10
+    assert sum(a["seq_tag"] == b["seq_tag"] for a, b in itertools.pairwise(found)) < len(found) / 10
     assert not kept & set(held.metadata()["seq_tag"])
 
 
