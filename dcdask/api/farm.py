@@ -81,7 +81,7 @@ def submit(
     chosen = options_from(ConvertOptions, options)
     if chosen.workers is not None or chosen.scheduler:
         raise UsageError("A submitted run takes its workers from the cluster file. Leave out workers and scheduler.")
-    items = list(map(os.fspath, [files] if isinstance(files, str | os.PathLike) else files))
+    items = [os.fspath(item) for item in ([files] if isinstance(files, str | os.PathLike) else files)]
     sent = {"cluster.yaml": yaml_text.dump(site.model_dump(mode="json", exclude_none=True))}
     if isinstance(site, Batch):  # its nodes see what this machine sees, so mistakes are found now
         job = Job.of(pipeline, items, store, chosen)

@@ -19,12 +19,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
+from unittest import mock
 
 from distributed import Scheduler, Security, SpecCluster
 
 from dcdask.errors import RunError, UsageError, listing
 from dcdask.execution.cluster_file import Batch, seconds
-from dcdask.execution.farm import ALLOWED_FAILURES, Farm, Load, Submission, temporary_keys, worker_options
+from dcdask.execution.farm import (
+    ALLOWED_FAILURES,
+    DEATH_TIMEOUT,
+    Farm,
+    Load,
+    Submission,
+    network_options,
+    temporary_keys,
+)
+from dcdask.extras import require
 from dcdask.sizes import parse_bytes
 
 B = TypeVar("B", bound=Batch)
@@ -46,6 +56,8 @@ class _Job:
 class BatchFarm(Farm[B]):
     def __init__(self, site: B) -> None:
         super().__init__(site)
+        with mock.patch("signal.signal"):  # its import would make Ctrl-C exit with status 0, and fails in a thread
+            self._library = require("dask_jobqueue", "jobqueue")
         self.folder = Path(site.folder) / self.name
         self._address = ""
         self._jobs: dict[str, _Job] = {}  # by the name of their workers
@@ -192,6 +204,7 @@ class BatchFarm(Farm[B]):
 
     def _add(self) -> None:
         name, size = f"job{next(self._numbers)}", self.site.workers_per_job
+        options = ["--nworkers", str(size), *network_options(self.site, "."), *self.site.worker_options]
         job = self._submit(
             "worker",
             scheduler=self._address,
@@ -200,7 +213,8 @@ class BatchFarm(Farm[B]):
             processes=size,
             memory=size * self.site.memory_bytes,
             worker_command="dcdask.execution.worker",
-            worker_extra_args=list(map(shlex.quote, ["--nworkers", str(size), *worker_options(self.site, ".")])),
+            worker_extra_args=list(map(shlex.quote, options)),
+            death_timeout=DEATH_TIMEOUT,
         )
         self._jobs[name], self._changed = _Job(job), time.monotonic()
 

@@ -15,8 +15,8 @@ from dcdask.sizes import parse_bytes
 
 ClusterLike = str | os.PathLike[str] | Mapping[str, Any]
 MOST_WORKERS = 100_000
-_UNITS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600, "d": 86400}
-_UNITS |= {"day": 86400}
+_WORDS = {1: "seconds second sec s", 60: "minutes minute min m", 3600: "hours hour h", 86400: "days day d"}
+_UNITS = {word: length for length, words in _WORDS.items() for word in words.split()}
 _CREDENTIALS = ["AWS_ENDPOINT_URL*", "AWS_*REGION", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"]
 
 
@@ -24,7 +24,7 @@ def seconds(text: str) -> int:
     """Of `90s`, `2h`, `1h 30m`, `01:30:00` or `2-00:00:00`. Batch systems disagree on what `30` or `30:00` is."""
     if clock := re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,5}):(\d\d):(\d\d)", text):
         return sum(int(part or 0) * unit for part, unit in zip(clock.groups(), (86400, 3600, 60, 1), strict=True))
-    term = rf"(\d{{1,9}}(?:\.\d{{1,9}})?) ?({'|'.join(sorted(_UNITS, key=len, reverse=True))})s? ?"
+    term = rf"(\d{{1,9}}(?:\.\d{{1,9}})?) ?({'|'.join(_UNITS)}) ?"
     if re.fullmatch(f"(?:{term}){{1,4}}", text.lower()):
         return round(sum(float(number) * _UNITS[unit] for number, unit in re.findall(term, text.lower())))
     return 0

@@ -6,7 +6,7 @@ import os
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 A = TypeVar("A")
@@ -121,8 +121,8 @@ class Threads(Executor):
         pool, process = ThreadPoolExecutor(self.threads, "dcdask"), os.getpid()
         finished = False
         try:
-            submit = functools.partial(pool.submit, function)
-            yield from in_order(submit, lambda future: future.result(), items, deque(), ahead or 2 * self.threads)
+            ahead = ahead or 2 * self.threads
+            yield from in_order(lambda item: pool.submit(function, item), Future.result, items, deque(), ahead)
             finished = True
         finally:
             if process == os.getpid():  # the garbage collector may close a stream from any thread: then do not wait

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from distributed import Security, WorkerPlugin
+from distributed import SchedulerPlugin, Security, WorkerPlugin
 
 from dcdask.errors import RunError
 from dcdask.execution.cluster_file import Site, seconds
@@ -19,7 +19,7 @@ from dcdask.extras import require
 
 S = TypeVar("S", bound=Site)
 ALLOWED_FAILURES = 10  # deaths of workers under one task: on a farm, most are not the task's fault
-_DEATH_TIMEOUT = 60  # seconds for which a new worker looks for its scheduler
+DEATH_TIMEOUT = 60  # seconds for which a new worker looks for its scheduler
 _TICK = 1.0
 
 
@@ -38,10 +38,20 @@ class Load:
     workers: dict[str, bool]  # by name: whether it runs a task or holds a result
 
 
-def _load(dask_scheduler: Any) -> Load:
-    workers = dask_scheduler.workers.values()
-    tasks = len(dask_scheduler.queued) + len(dask_scheduler.unrunnable) + sum(len(w.processing) for w in workers)
-    return Load(tasks, {str(worker.name): bool(worker.processing or worker.has_what) for worker in workers})
+class Gauge(SchedulerPlugin):
+    """Lets the client ask for the load, wherever the scheduler runs."""
+
+    name = "dcdask-load"
+
+    async def start(self, scheduler: Any) -> None:
+        def load() -> dict[str, Any]:
+            workers = scheduler.workers.values()
+            return {
+                "tasks": len(scheduler.queued) + len(scheduler.unrunnable) + sum(len(w.processing) for w in workers),
+                "workers": {str(worker.name): bool(worker.processing or worker.has_what) for worker in workers},
+            }
+
+        scheduler.handlers["dcdask_load"] = load
 
 
 class Forwarded(WorkerPlugin):
@@ -78,10 +88,6 @@ def network_options(site: Site, keys: str) -> list[str]:
         *("--no-dashboard", "--dashboard-address", "127.0.0.1:0"),
         *(("--interface", site.interface) if site.interface else ()),
     ]
-
-
-def worker_options(site: Site, keys: str) -> list[str]:
-    return [*network_options(site, keys), "--death-timeout", str(_DEATH_TIMEOUT), *site.worker_options]
 
 
 class Farm(ABC, Generic[S]):
@@ -121,12 +127,13 @@ class Farm(ABC, Generic[S]):
     @contextlib.contextmanager
     def supervising(self, client: Any) -> Iterator[None]:
         client.register_plugin(Forwarded(forwarded(self.site)))
+        client.register_plugin(Gauge())
         done = threading.Event()
 
         def supervise() -> None:
-            while not done.wait(_TICK) and client.status != "closed":
+            while not done.wait(_TICK) and client.scheduler:
                 with contextlib.suppress(OSError):  # a lost scheduler is the client's to report
-                    self._step(client.run_on_scheduler(_load))
+                    self._step(Load(**client.sync(client.scheduler.dcdask_load)))
 
         thread = threading.Thread(target=supervise, name="dcdask-farm", daemon=True)
         thread.start()

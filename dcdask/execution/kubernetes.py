@@ -158,5 +158,5 @@ def _state(pod: Mapping[str, Any]) -> tuple[str, str]:
     status = pod.get("status", {})
     waiting = [each["state"].get("waiting") for each in status.get("containerStatuses", ())]
     unmet = [each for each in status.get("conditions", ()) if each["status"] == "False" and each.get("reason")]
-    first = next(filter(None, [*waiting, *unmet]), {})
+    first: dict[str, str] = next(filter(None, [*waiting, *unmet]), {})
     return first.get("reason") or status.get("phase", "Pending"), first.get("message", "")

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dcdask.execution.cluster_file import Kubernetes, seconds
-from dcdask.execution.farm import ALLOWED_FAILURES, network_options, worker_options
+from dcdask.execution.farm import ALLOWED_FAILURES, DEATH_TIMEOUT, network_options
 from dcdask.sizes import parse_bytes
 
 Manifest = dict[str, Any]
@@ -79,7 +79,8 @@ def dask_cluster(site: Kubernetes, job: Mapping[str, Any]) -> Manifest:
     name, namespace = job["metadata"]["name"], job["metadata"]["namespace"]
     scheduler = ["distributed.cli.dask_scheduler", "--port", str(PORT), *network_options(site, FILES)]
     worker = ["dcdask.execution.worker", service_address(name, namespace), "--nthreads", "1"]
-    worker += ["--memory-limit", str(site.memory_bytes), *worker_options(site, FILES)]
+    worker += ["--memory-limit", str(site.memory_bytes), "--death-timeout", str(DEATH_TIMEOUT)]
+    worker += [*network_options(site, FILES), *site.worker_options]
     service = {
         "type": "ClusterIP",
         "selector": {"dask.org/cluster-name": name, "dask.org/component": "scheduler"},

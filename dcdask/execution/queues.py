@@ -3,11 +3,11 @@
 import getpass
 import math
 import re
+import shlex
 from typing import Any
 
 from dcdask.execution.batch import BatchFarm, State
 from dcdask.execution.cluster_file import HTCondor, Slurm, seconds
-from dcdask.extras import require
 
 # SLURM's reasons for waiting that never pass by themselves.
 _HOPELESS = re.compile(r"Partition(Time|Node)Limit|PartitionConfig|BadConstraints|Invalid|Max\w*PerJob|requeued held")
@@ -18,15 +18,18 @@ class SlurmFarm(BatchFarm[Slurm]):
     def _job(self, role: str, **keywords: Any) -> Any:
         site = self.site
         walltime = site.walltime if role == "worker" else site.driver.walltime
-        own = [f"--job-name={self.name}", f"--output={role}-%j.log", f"--error={role}-%j.log", "--chdir=."]
-        return require("dask_jobqueue.slurm", "jobqueue").SLURMJob(
+        job = self._library.slurm.SLURMJob(
             job_name=self.name,
             queue=site.partition,
             account=site.account,
             walltime=str(math.ceil(seconds(walltime) / 60)),
-            job_extra_directives=[*(each.removeprefix("#SBATCH ") for each in site.directives), *own],
+            job_extra_directives=[each.removeprefix("#SBATCH ") for each in site.directives],
             **keywords,
         )
+        log = f"{str(self.folder).replace('%', '%%')}/{role}-%j.log"
+        own = [f"--job-name={self.name}", f"--output={log}", f"--error={log}", "--chdir=."]
+        job.submit_command = shlex.join(["sbatch", *own])  # these outrank directives and SBATCH_* variables
+        return job
 
     def _own(self) -> list[str]:
         return [f"--user={getpass.getuser()}", f"--name={self.name}"]
@@ -59,7 +62,7 @@ class HTCondorFarm(BatchFarm[HTCondor]):
             own |= {"transfer_input_files": ",".join(filter(None, inputs)), "transfer_output_files": '""'}
         else:  # it submits jobs, which only the access point can
             own |= {"universe": "local", "getenv": "PATH,HOME,CONDOR_CONFIG"}
-        return require("dask_jobqueue.htcondor", "jobqueue").HTCondorJob(
+        return self._library.htcondor.HTCondorJob(
             disk=self.site.disk,
             job_extra_directives=self.site.directives | own,
             submit_command_extra=["-terse"],

@@ -113,7 +113,8 @@ class S3Object(Remote):
     def contents(self, recursive: bool) -> dict[str, int]:
         """The size of each file in this folder, by its path there. Unless `recursive`, folders too, as `name/`."""
         prefix = self.key.rstrip("/") + "/" if self.key else ""
-        found, more = {}, {} if recursive else {"Delimiter": "/"}
+        found: dict[str, int] = {}
+        more = {} if recursive else {"Delimiter": "/"}
         with self._asking() as client:
             for page in client.get_paginator("list_objects_v2").paginate(Bucket=self.bucket, Prefix=prefix, **more):
                 found |= {each["Key"]: each["Size"] for each in page.get("Contents", ()) if each["Key"][-1] != "/"}
