@@ -7,7 +7,6 @@ from dcdask.api.base import Facade
 from dcdask.errors import UsageError
 from dcdask.pipeline import Contents
 from dcdask.pipeline.outputs import stored_name
-from dcdask.sources.recordings import LIST_HEADER
 
 
 class FileLists(Facade):
@@ -18,6 +17,8 @@ class FileLists(Facade):
         some of a file's rows is refused, since the list would bring the others back.
         """
         import pandas as pd
+
+        from dcdask.sources.file_lists import HEADER
 
         view = self.view
         animal = animal or ("animal" if "animal" in Contents(view.pipeline).metadata else None)
@@ -33,7 +34,7 @@ class FileLists(Facade):
                     'of files cannot say. Split by whole files, such as with by="source_file".'
                 )
         lines = frame.groupby(list(names), sort=False, dropna=False).size().reset_index(name="rows")
-        lines = lines.reindex(columns=LIST_HEADER, fill_value="")
+        lines = lines.reindex(columns=HEADER, fill_value="")
         lines["animal"] = lines["animal"].map(_as_text)
         try:
             lines.to_csv(Path(path).expanduser(), index=False)

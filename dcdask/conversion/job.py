@@ -98,7 +98,7 @@ class Job:
         errors: list[DataError] = []
         for path in spread(paths):
             try:
-                if on_file(self.recipe, Task(0, path), self._try):
+                if on_file(self.recipe, Task(0, path, is_trial=True), self._try):
                     return
             except BadMembersError:  # the run names all of them
                 continue

@@ -57,7 +57,7 @@ class Recipe:
                 digest(weights.value),
                 weights.negative,
                 weights.unmatched,
-                digest(weights.per_sample and weights.per_sample.sum),
+                digest(weights.per_sample.sum if weights.per_sample else None),
             ],
             "splits": pipeline.splits and pipeline.splits.model_dump(mode="json"),
         }

@@ -103,7 +103,7 @@ def as_column(values: Array, name: str) -> Column:
     if kind in "mM":
         return Column((values - np.zeros((), values.dtype)) / np.timedelta64(1, "s"))
     if kind in "SUTO" and values.ndim == 1:
-        element = (values.dtype.metadata or {}).get("vlen")  # h5py's word for the type of a list's elements
+        element = dict(values.dtype.metadata or {}).get("vlen")  # h5py's word for the type of a list's elements
         items = values.tolist()
         if isinstance(element, np.dtype):
             flat = as_column(np.concatenate([np.empty(0, element), *items]), name)

@@ -15,9 +15,10 @@ _BLANKS = ["", "na", "n/a", "nan", "-nan", "null", "none", "<na>", "#n/a", "#na"
 _MINUS = "\N{MINUS SIGN}"
 _SPACE = "[ '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
 _PLAIN = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
-_LIKE_A_NUMBER = re.compile(rf"[-+{_MINUS}]?([.,]?\d(\d|[.,]|{_SPACE})*(e[-+]?\d+)?|inf|infinity)", re.I | re.A)
+_DIGITS = rf"\d+([.,]\d*)?|[.,]\d+|\d{{1,3}}(?P<gap>[.,]|{_SPACE})\d{{3}}((?P=gap)\d{{3}})*((?!(?P=gap))[.,]\d*)?"
+_LIKE_A_NUMBER = re.compile(rf"[-+{_MINUS}]?(({_DIGITS})(e[-+]?\d+)?|inf|infinity)", re.I | re.A)
 _EITHER = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # a fraction, or thousands
-_FRACTION = re.compile(rf"(?!{_EITHER}$)[-+]?\d*(?:([.,])|\.[\d.]+(,)|,[\d,]+(\.))\d+(?:[eE][-+]?\d+)?")
+_FRACTION = re.compile(rf"(?!{_EITHER}$)[-+]?\d*(?:([.,])|(?:\.\d{3})+(,)|(?:,\d{3})+(\.))\d+(?:[eE][-+]?\d+)?")
 
 
 def is_number(cell: str) -> bool:

@@ -51,7 +51,7 @@ def _with_names(path: str) -> Listed:
 class CifarTable(SmallImagesTable):
     def __init__(self, file: BinaryIO, path: str, source: Source) -> None:
         super().__init__(file, path, source)
-        batches, names, left = {}, {}, UNPACKED_BYTES
+        batches, names, left = {}, dict[str, list[str]](), UNPACKED_BYTES
         for name, member in self._files():
             if len(data := member.read(left + 1)) > left:
                 raise DataError(f"it holds over {UNPACKED_BYTES:,} bytes, which is no CIFAR data. Check the file.")
@@ -71,7 +71,7 @@ class CifarTable(SmallImagesTable):
                 raise DataError(
                     f"it has the class {columns[key].max()}, but only {len(names[key])} names. Copy it again."
                 )
-            columns[key] = np.array(names[key], object)[columns[key]]
+            columns[key] = np.array(names[key], "O")[columns[key]]
         self.hold(columns | {"image": columns["image"].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)})
 
     def _files(self) -> Iterator[tuple[str, Any]]:

@@ -1,6 +1,5 @@
 """CSV and TSV tables."""
 
-import functools
 from collections.abc import Callable, Collection
 from typing import Any, BinaryIO, ClassVar
 
@@ -28,7 +27,16 @@ class CsvTable(Table):
         for place, name in enumerate(header):
             self._places.setdefault(source.rename.get(name, name), []).append(place)
         self.entries, self.names = self.sheet.entries, self._places
-        self.type_of = functools.cache(self._type_of)
+        self._types: dict[str, str] = {}
+        if self.entries > 1 and next(iter(self._places)) not in source.text:
+            self._refuse_totals(self.sheet.last_key.strip())
+
+    def _refuse_totals(self, cell: str) -> None:
+        if cell.lower().rstrip(":") in ("total", "totals", "sum", "grand total"):
+            raise DataError(
+                f"line {self.sheet.line_of(self.entries - 1):,}, the last, starts with '{cell}'. Remove a row of "
+                "totals; if this one is data, list the first column in `source.text`."
+            )
 
     def _layout(self, opening: Opening) -> tuple[int, list[str]]:
         """The lines before the first row, and the name of each cell."""
@@ -41,6 +49,11 @@ class CsvTable(Table):
         if len(places := self._places[name]) > 1:
             raise DataError(f"its columns {places[0] + 1} and {places[1] + 1} are both named '{name}'. Rename one.")
         return places[0]
+
+    def type_of(self, name: str) -> str:
+        if name not in self._types:
+            self._types[name] = self._type_of(name)
+        return self._types[name]
 
     def _type_of(self, name: str) -> str:
         if name in self.source.text:
@@ -69,8 +82,9 @@ class CsvTable(Table):
             raise DataError(f"line {self.sheet.line_of(entry):,} has {bad.cell[:40]!r} in {where}, {cause}") from None
 
     def nbytes(self, name: str) -> int:
-        """With a share of the other cells, which are in memory as text while this one is read."""
-        return self.entries * (64 if self.type_of(name) == "object" else 8) + self.sheet.nbytes // 4
+        """The columns in use share the text of all cells, some of which is in memory while they are read."""
+        own = self.sheet.entries * (64 if self.type_of(name) == "object" else 8)
+        return own + self.sheet.nbytes // (4 * len(self._types))
 
     def boundaries(self, names: Collection[str]) -> list[int]:
         return self.sheet.edges

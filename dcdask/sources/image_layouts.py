@@ -61,12 +61,17 @@ def _in_folder(folder: str, files: Sequence[str]) -> Iterator[Listed]:
         yield from (each.with_values(split) if "file_split" not in each.values else each for each in paired)
     elif not subfolders:
         yield from _annotated(tree[""], _named_by(folder))
-    elif any(split_among([name]) for name in subfolders) or _is_wrapper(folder, tree):
+    elif _are_splits(subfolders) or _is_wrapper(folder, tree):
         for name, own in sorted(tree.items(), key=lambda item: split_among(item[:1]).get("file_split") != "train"):
             yield from _in_folder(f"{folder}/{name}", own) if name else _annotated(own, {})
     else:
         for name, own in tree.items():
             yield from _annotated(own, {"class_name": name} | split)
+
+
+def _are_splits(names: Sequence[str]) -> bool:
+    """A lone `train` among other folders is a class."""
+    return sum(bool(split_among([name])) for name in names) >= min(len(names), 2)
 
 
 def _is_wrapper(folder: str, tree: Tree) -> bool:
@@ -92,7 +97,7 @@ def _paired(folder: str, tree: Tree) -> list[Listed]:
     """The images of a folder such as images/, with the files of the same name in those beside it."""
     by_case = {name.lower(): name for name in tree}
     main = next((name for name, roles in _LAYOUTS.items() if name in by_case and roles.keys() & by_case), None)
-    if main is None or (main == "a" and len(tree.keys() - {""}) > 2):  # a/, b/, c/… are classes
+    if main is None or (main == "a" and tree.keys() - {""} != {"A", "B"}):  # others are classes
         return []
     images = _by_name(f"{folder}/{by_case[main]}", list(filter(_is_image, tree[by_case[main]])))
     companions: dict[str, dict[str, str]] = {name: {} for name in images}

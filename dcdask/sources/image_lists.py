@@ -19,6 +19,7 @@ from dcdask.sources.table import reading
 IMAGE_ENDINGS = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm")
 JSON_CHARACTERS = 256_000_000
 _ENDING = re.compile(rf"(?i)(?:{'|'.join(map(re.escape, IMAGE_ENDINGS))})(?:\?[^\s\"']*)?(?=[\"']?(?:$|[\s,;|]))")
+_LIKE_AN_ENTRY = re.compile(r"\w[./\\][^\W\d]|[,;\t]\d+$|\]$")  # and so not a title
 _GAPS = " \t,;|\"'\N{NO-BREAK SPACE}"
 _FORMS = "`image`, `image 3`, `image [0, 0, 1]`, `image mask` or `image [xmin, ymin, xmax, ymax]`"
 
@@ -42,12 +43,12 @@ def from_text(path: str, source: Source, find: Callable[[str, Source], list[List
         place = f"{name}, line {number:,}"
         if not line or line.startswith("#"):
             continue
-        if ending := _ENDING.search(line):
+        if (ending := _ENDING.search(line)) and "\0" not in line:
             image = Listed(_path(line[: ending.end()], base), values=split, place=place)
             parsed.append((image, _what_follows(line[ending.end() :].strip(_GAPS), place)))
         elif os.path.isdir(folder := _path(line, base)):
             parsed += [(each.with_values(split), None) for each in find(folder, source)]
-        elif parsed or re.search(r"\w[./\\][^\W\d]", line):
+        elif parsed or _LIKE_AN_ENTRY.search(line):
             raise DataError(f"{place}: {line[:60]!r} names no image. Write {_FORMS}.")
     if not parsed:
         raise DataError(f"{name} names no image. Write a line for each: {_FORMS}.")
@@ -81,6 +82,8 @@ def _with(image: Listed, value: Any, base: str, are_boxes: bool) -> Listed:
         if ending.end() < len(value):
             raise DataError(f"{image.place}: more follows the mask. Write {_FORMS}.")
         return Listed(image, companions={"mask": _path(value, base)})
+    if isinstance(value, str) and re.search(r"[;\t|]|,\S", value):
+        raise DataError(f"{image.place}: {value[:60]!r} is more than a class. Write {_FORMS}.")
     if isinstance(value, list) and are_boxes:
         boxes = _boxes(value, image.place)
         return Listed(image, notes={"boxes": boxes, "classes": [0] * len(boxes)})

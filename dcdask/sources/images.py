@@ -70,9 +70,7 @@ class ImageTable(Table):
         if name == "boxes":
             return np.empty((0, 4), np.float32)
         if name == "box_class":
-            listed = (each for member in self.members for each in member.notes.get("classes", ()))
-            are_names = not self.source.box_classes and (self._has_voc or any(isinstance(n, str) for n in listed))
-            return np.empty(0, object if are_names else np.int64)
+            return np.empty(0, object if self._boxes_are_named else np.int64)
         return np.empty((0, *self._size, *[self.channels] * (name != "mask")), np.uint8)
 
     def nbytes(self, name: str) -> int:
@@ -80,7 +78,7 @@ class ImageTable(Table):
 
     def _each(self, read: Callable[[Listed], T], start: int, stop: int) -> list[T]:
         """`read` of these members. If one fails, the later ones are tried too, so that all faults show at once."""
-        results, causes = [], {}
+        results, causes = [], dict[str, str]()
         for number in range(start, self.entries):
             if number >= stop and not causes:
                 break
@@ -136,13 +134,15 @@ class ImageTable(Table):
             raise PipelineError(
                 f"{member.name} has a box of '{name}', which is not in `source.box_classes`. {suggest(name, known)}"
             )
-        if self._box_type is object:
+        if self._boxes_are_named:
             return np.array(list(map(str, names)), object)
         return np.array([known.index(name) if isinstance(name, str) else name for name in names], np.int64)
 
     @functools.cached_property
-    def _box_type(self) -> type:
-        return object if self._empty("box_class").dtype == object else int
+    def _boxes_are_named(self) -> bool:
+        """Whether `box_class` is text."""
+        listed = (each for member in self.members for each in member.notes.get("classes", ()))
+        return not self.source.box_classes and (self._has_voc or any(isinstance(each, str) for each in listed))
 
 
 @contextlib.contextmanager

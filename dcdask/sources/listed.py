@@ -6,10 +6,14 @@ import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from dcdask.errors import DataError
+from pydantic import BaseModel
+
+from dcdask.errors import DamagedStoreError, DataError
 from dcdask.hashing import fingerprint
 from dcdask.pipeline.source import Constant
 from dcdask.sources import access
+
+_MEMBERS_BYTES = 256_000_000
 
 
 class Listed(str):
@@ -39,8 +43,7 @@ class Listed(str):
             return path
         kept = dict((survey or {}).get("listed", {}))
         if "members" in kept:
-            lines = json.loads(zlib.decompress(base64.b64decode(kept["members"])))
-            kept["members"] = [cls(name, **details) for name, details in lines]
+            kept["members"] = [cls(name, **vars(details)) for name, details in _unpacked(path, kept["members"])]
         return cls(path, **kept)
 
     @classmethod
@@ -87,7 +90,23 @@ class Listed(str):
         return [sum(stamp[0] or 0 for stamp in stamps if stamp), fingerprint(stamps, about)]
 
 
-_DEFAULTS = {"values": {}, "companions": {}, "notes": {}, "members": (), "place": "", "data": None}
+_DEFAULTS: dict[str, Any] = {"values": {}, "companions": {}, "notes": {}, "members": (), "place": "", "data": None}
+
+
+class _Member(BaseModel, extra="forbid", defer_build=True):
+    values: dict[str, Constant] = {}
+    companions: dict[str, str | None] = {}
+    notes: dict[str, Any] = {}
+
+
+def _unpacked(path: str, members: str) -> list[tuple[str, _Member]]:
+    try:
+        lines = json.loads(zlib.decompressobj().decompress(base64.b64decode(members), _MEMBERS_BYTES))
+        return [(str(name), _Member.model_validate(details)) for name, details in lines]
+    except (zlib.error, ValueError, TypeError, RecursionError):
+        raise DamagedStoreError(
+            f"The store's entry for {path} is not as dcdask writes it. Restore its manifest from a copy."
+        ) from None
 
 
 def _stamp_if_there(path: str) -> list[Any] | None:

@@ -28,7 +28,7 @@ def list_files(files: Files, source: Source) -> list[Listed]:
 
 def find_files(files: Files, source: Source) -> list[Listed]:
     """Absolute paths and URLs, in the order given. A file that does not exist stays in the list."""
-    search, found = _Search(source), []
+    search, found = _Search(source), list[Listed]()
     several = isinstance(files, Iterable) and not isinstance(files, str) and not _is_data(files)
     for item in files if several else [files]:  # type: ignore[union-attr]
         if isinstance(item, str | os.PathLike):
@@ -40,6 +40,7 @@ def find_files(files: Files, source: Source) -> list[Listed]:
     companions = {file for path in found for file in path.companions.values() if file != path}
     found = [path for path in found if path.companions or path not in companions]
     _check_keys(source, found)
+    _refuse_mixed(found)
     return found
 
 
@@ -57,6 +58,20 @@ def _check_keys(source: Source, found: Sequence[Listed]) -> None:
     for key in sorted(given.difference(*(FORMATS[kind].table_class().keys for kind in kinds))):
         owners = [name for name, kind in FORMATS.items() if key in kind.table_class().keys]
         raise PipelineError(f"source.{key}: it is for the format {listing(owners)}. Set `source.format`, or remove it.")
+
+
+def _refuse_mixed(found: Sequence[Listed]) -> None:
+    """Class numbers among names would be sorted as text, and so renumbered."""
+    first: dict[tuple[str, bool], Listed] = {}
+    for path in found:
+        for name, value in path.values.items():
+            first.setdefault((name, isinstance(value, str)), path)
+    for (name, is_text), text in first.items():
+        if is_text and (number := first.get((name, False))):
+            raise DataError(
+                f"{text.place or text.name} has the class {text.values[name]!r}, and {number.place or number.name} "
+                f"the number {number.values[name]}. Give all classes as names, or all as numbers."
+            )
 
 
 def arranged(found: Sequence[Listed], source: Source) -> list[Listed]:

@@ -91,7 +91,7 @@ def _columns(data: Any) -> Held:
 def _named(name: str, array: Any) -> Held:
     """The column; or, for records, one for each member."""
     try:
-        array = _as_array(array)
+        array = as_array(array)
         if isinstance(array, np.ndarray):
             return {name: as_column(array, name)}
         if not array.fields:
@@ -103,7 +103,7 @@ def _named(name: str, array: Any) -> Held:
         return {name: f"'{name}' is not one kind of value for each row ({error}). Convert it, or leave it out."}
 
 
-def _as_array(array: Any) -> Any:
+def as_array(array: Any) -> Any:
     """A NumPy array where that needs no more than a view, else an Awkward one."""
     if isinstance(array, ak.Array):
         return array

@@ -1,7 +1,6 @@
-"""Recordings in text files: a segment a line, or a time step a line; and lists of such files."""
+"""Recordings in text files: a segment a line, or a time step a line."""
 
 import itertools
-import os
 from collections.abc import Collection
 from typing import BinaryIO
 
@@ -10,16 +9,10 @@ import pyarrow as pa
 
 from dcdask.columns import Column
 from dcdask.errors import DataError, PipelineError
-from dcdask.pipeline.source import Constant, Source
-from dcdask.sources import access
+from dcdask.pipeline.source import Source
 from dcdask.sources.cells import is_number
 from dcdask.sources.delimited import CsvTable, counts_up
-from dcdask.sources.folders import resolved, split_in_name
-from dcdask.sources.listed import Listed
-from dcdask.sources.sheets import Opening, Record, lines_of, records, text_of, usual_width
-from dcdask.sources.table import FORMATS, has_ending, reading
-
-LIST_HEADER = ["path", "label", "rows", "animal"]
+from dcdask.sources.sheets import Opening, Record, usual_width
 
 
 class SegmentsTable(CsvTable):
@@ -60,7 +53,7 @@ class SegmentsTable(CsvTable):
         return Column(values.reshape(self._steps, rows).T.ravel(), offsets)
 
     def nbytes(self, name: str) -> int:
-        return 8 * self.entries * self._steps if name == "signal" else 64 * self.entries
+        return 8 * self.entries * self._steps if name == "signal" else super().nbytes(name)
 
 
 def _is_heading(record: Record) -> bool:
@@ -92,51 +85,3 @@ class RecordingTable(CsvTable):
 
     def boundaries(self, names: Collection[str]) -> list[int]:
         return [0, self.entries]
-
-
-def in_file_list(path: str, source: Source) -> list[Listed] | None:
-    """The recordings of a `path,label,rows,animal` list, with or without that header. `rows` is not trusted."""
-    if access.is_url(path) or not os.path.isfile(path) or not has_ending(path, (".txt", ".csv", ".tsv")):
-        return None
-    try:
-        with reading(), text_of(path, source.encoding) as text:
-            start = text.read(4000).lower()
-    except DataError:  # converting the file reports it
-        return None
-    if not any(map(_names_a_recording, _short_records(start))):
-        return None
-    try:
-        opening = Opening(path, Source(encoding=source.encoding))
-        with text_of(path, source.encoding) as text:
-            lines = list(records(lines_of(text), opening.delimiter))
-        return _listed(list(itertools.dropwhile(lambda line: not _is_a_path(line.cells[0]), lines)), path)
-    except DataError as error:
-        raise DataError(f"{path}: {error}") from None
-
-
-def _short_records(start: str) -> list[list[str]]:
-    return [line.replace('"', "").split(mark) for line in start.splitlines()[:20] for mark in ",;\t"]
-
-
-def _names_a_recording(cells: list[str]) -> bool:
-    """A segment's own name may end in .csv too, but its line is longer."""
-    return len(cells) == len(LIST_HEADER) and _is_a_path(cells[0]) and cells[2].strip().isdecimal()
-
-
-def _is_a_path(cell: str) -> bool:
-    return has_ending(cell.strip(), FORMATS["segments"].endings)
-
-
-def _listed(lines: list[Record], path: str) -> list[Listed]:
-    """A file with a line for each of several labels or animals is listed once, without those columns."""
-    found: dict[str, Listed] = {}
-    for line in lines:
-        if len(line.cells) != len(LIST_HEADER):
-            raise DataError(f"line {line.first_line:,} is not `{','.join(LIST_HEADER)}`. Complete or remove it.")
-        name, label, _, animal = map(str.strip, line.cells)
-        values: dict[str, Constant] = {"list_label": int(label) if label.isdecimal() else label, "list_animal": animal}
-        file = resolved(name, os.path.dirname(path))
-        if file in found:
-            values = {key: value for key, value in values.items() if found[file].values.get(key) == value}
-        found[file] = Listed(file, values=values | split_in_name(path), place=f"{path}, line {line.first_line:,}")
-    return list(found.values())

@@ -9,6 +9,7 @@ import io
 import itertools
 import lzma
 import re
+import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -28,7 +29,17 @@ COLUMNS = 200_000
 PIECE_CHARACTERS = 8_000_000
 HELD_BYTES = 128_000_000  # a file whose cells fit in this is parsed only once
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 200_000
-_UNPACK: dict[str, Callable[[Any], Any]] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
+
+
+def _unzipped(file: IO[bytes]) -> IO[bytes]:
+    archive = zipfile.ZipFile(file)
+    names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
+    if len(names) != 1:
+        raise DataError(f"it holds {len(names)} files, not one table. Unpack it, and convert those.")
+    return archive.open(names[0])
+
+
+_UNPACK: dict[str, Callable[[Any], Any]] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open, "zip": _unzipped}
 
 
 @dataclass(frozen=True)
@@ -126,10 +137,12 @@ class Sheet:
             raise DataError(f"it has {width:,} columns, and the limit is {COLUMNS:,}. Save it as HDF5 or .npy.")
         self.opening, self.skip, self.width = opening, skip, width
         self.edges, self.nbytes = [0], 0
+        self.last_key = ""  # the first cell of the last row
         self._held: dict[int, Any] = {}
-        for number, piece in enumerate(self._pieces()):
+        for number, piece in enumerate(itertools.starmap(self._parsed, self._texts())):
             self.edges.append(self.edges[-1] + piece.num_rows)
             self.nbytes += piece.get_total_buffer_size()
+            self.last_key = piece[0][-1].as_py() if piece.num_rows else self.last_key
             if self.nbytes <= HELD_BYTES or not number:
                 self._held[number] = piece
         self.entries = self.edges[-1]
@@ -156,9 +169,6 @@ class Sheet:
             first, text = next(text for at, text in self._stream if at == number)
             self._held[number], self._next = self._parsed(first, text), number + 1
         return self._held[number]
-
-    def _pieces(self) -> Iterator[Any]:
-        return itertools.starmap(self._parsed, self._texts())
 
     def _texts(self) -> Iterator[tuple[int, str]]:
         """Runs of whole records, each with the number of its first line."""

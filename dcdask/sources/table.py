@@ -33,7 +33,7 @@ class Format(NamedTuple):
         return pkgutil.resolve_name(f"dcdask.sources.{self.finder}")(path, source) if self.finder else None
 
 
-_TEXT = tuple(kind + packing for kind in (".csv", ".tsv") for packing in ("", ".gz", ".bz2", ".xz"))
+_TEXT = tuple(kind + packing for kind in (".csv", ".tsv") for packing in ("", ".gz", ".bz2", ".xz", ".zip"))
 _HDF5 = (".h5", ".hdf5", ".hdf")
 FORMATS = {
     "root": Format("root:RootTable", (".root",)),
@@ -42,8 +42,8 @@ FORMATS = {
     "hdf5": Format("hdf5:Hdf5Table", _HDF5),
     "returnn_hdf": Format("returnn:ReturnnTable", _HDF5, by_name=False),
     "npy": Format("npy:NpyTable", (".npy", ".npz"), "npy:with_sidecar"),
-    "segments": Format("recordings:SegmentsTable", _TEXT, "recordings:in_file_list", by_name=False),
-    "recording": Format("recordings:RecordingTable", _TEXT, "recordings:in_file_list", by_name=False),
+    "segments": Format("recordings:SegmentsTable", _TEXT, "file_lists:find", by_name=False),
+    "recording": Format("recordings:RecordingTable", _TEXT, "file_lists:find", by_name=False),
     "images": Format("images:ImageTable", (), "image_layouts:find", by_name=False, packed=True),
     "mnist": Format("mnist:MnistTable", (), "mnist:find", by_name=False),
     "cifar": Format("cifar:CifarTable", (), "cifar:find", by_name=False),

@@ -103,7 +103,8 @@ def _moving(draw: Draw, scene: Scene) -> Transform:
             out = np.empty((*values.shape[:2], *size, values.shape[4]), values.dtype)
             fill = np.array([scene.mask_fill if key in masks else scene.fill]).astype(values.dtype)
             if key in masks or not (matrices % 1).any():
-                _copy_nearest(values, np.ascontiguousarray(matrices), fill, out)
+                copy = _copy_nearest if matrices[:, 0, 1].any() else _copy_lines
+                copy(values, np.ascontiguousarray(matrices), fill, out)
             else:
                 _interpolate(values, np.ascontiguousarray(matrices), fill, int(values.dtype.kind != "f"), out)
             shape, first = list(batch[key].shape), 2 if scene.channels_first and batch[key].ndim == 4 else 1
@@ -142,7 +143,7 @@ def _moved_boxes(batch: Batch, keys: list[str], matrices: Array, size: Size) -> 
     low, high = corners.min(axis=1), corners.max(axis=1)
     stays = np.where(low == high, (low >= 0) & (low <= size[::-1]), (high > 0) & (low < size[::-1])).all(axis=1)
     moved = np.clip(np.hstack([low, high]), 0, size[::-1] * 2).astype(boxes.dtype)
-    counts, result = np.bincount(owner[stays], minlength=len(matrices)), {}
+    counts, result = np.bincount(owner[stays], minlength=len(matrices)), dict[str, Array]()
     for key in keys:
         if offsets is not None:
             result |= {key: (moved if key == keys[0] else batch[key])[stays], f"{key}_offsets": offsets_of(counts)}
@@ -161,28 +162,37 @@ def _blank(values: Array) -> Array:
 
 
 @kernels.kernel()
+def _copy_lines(source: Array, matrices: Array, fill: Array, out: Array) -> None:
+    """For shifts and flips, which take each line of the result from one line, at the same places."""
+    rows, planes, height, width, channels = source.shape
+    for row in range(rows):
+        columns = np.floor(matrices[row, 0, 0] * (np.arange(out.shape[3]) + 0.5) + matrices[row, 0, 2])
+        inside = np.flatnonzero((columns >= 0) & (columns < width))
+        places = (columns[inside].reshape(-1, 1) * channels + np.arange(channels)).reshape(-1).astype(np.uint32)
+        first = inside[0] * channels if len(inside) else 0
+        for plane in range(planes):
+            for y in range(out.shape[2]):
+                target, down = out[row, plane, y].reshape(-1), matrices[row, 1, 1] * (y + 0.5) + matrices[row, 1, 2]
+                count = len(places) if 0 <= down < height else 0
+                target[:first], target[first + count :] = fill[0], fill[0]
+                line, run = source[row, plane, int(down) if count else 0].reshape(-1), target[first:]
+                for at in range(count):
+                    run[at] = line[places[at]]
+
+
+@kernels.kernel()
 def _copy_nearest(source: Array, matrices: Array, fill: Array, out: Array) -> None:
     rows, planes, height, width, channels = source.shape
     for row in range(rows):
         (xx, xy, x0), (yx, yy, y0) = matrices[row, 0], matrices[row, 1]
         for plane in range(planes):
+            image, target = source[row, plane], out[row, plane]
             for y in range(out.shape[2]):
-                target = out[row, plane, y].reshape(-1)
-                left, top = xx * 0.5 + xy * (y + 0.5) + x0, yx * 0.5 + yy * (y + 0.5) + y0
-                if xx == 1 and yx == 0 and 0 <= top < height:  # a shift: the line is copied in one run
-                    line, shift = source[row, plane, int(top)].reshape(-1), int(np.floor(left)) * channels
-                    first = min(max(-shift, 0), len(target))
-                    stop = max(min(len(target), len(line) - shift), first)
-                    target[:first], target[stop:] = fill[0], fill[0]
-                    run, place = line[first + shift :], target[first:stop]
-                    for at in range(len(place)):
-                        place[at] = run[at]
-                    continue
                 for x in range(out.shape[3]):
-                    across, down = left + xx * x, top + yx * x
+                    across, down = xx * (x + 0.5) + xy * (y + 0.5) + x0, yx * (x + 0.5) + yy * (y + 0.5) + y0
                     inside = 0 <= across < width and 0 <= down < height
                     for c in range(channels):
-                        target[x * channels + c] = source[row, plane, int(down), int(across), c] if inside else fill[0]
+                        target[y, x, c] = image[int(down), int(across), c] if inside else fill[0]
 
 
 @kernels.kernel()

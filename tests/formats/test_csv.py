@@ -4,6 +4,7 @@ import io
 import itertools
 import lzma
 import random
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -76,6 +77,7 @@ def test_compressed_tables_convert(tmp_path, ending, pack):
         ("a;b\n1;1,234\n2;2,500\n", "line 2 has '1,234'.*source.decimal"),
         ("a;b\n1;1.234\n2;2.500\n", "line 2 has '1.234'.*source.decimal"),
         ("a;b\n1;1,5\n2;2,5\n3;2.5\n", "line 4 has '2.5'"),
+        ("c,a,b\nx,1,2\ny,3,4\nTotal,4,6\n", "line 4, the last, starts with 'Total'"),
         ("1,2\n3,4\n", "line 1 holds numbers.*source.header"),
         ("a,b,b\n1,2,3\n", "both named 'b'"),
         ("\n\n", "no header and no rows"),
@@ -88,12 +90,27 @@ def test_a_fault_is_named_with_its_file_and_line(tmp_path, text, message):
         convert({"inputs": {"x": ["a", "b"]}}, write(tmp_path / "bad.csv", text), tmp_path / "s")
 
 
+def test_a_zip_file_must_hold_one_table(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "t.csv.zip", "w") as archive:
+        archive.writestr("t.csv", CLEAN)
+    assert read(path) == EXPECTED
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("u.csv", CLEAN)
+    with pytest.raises(DataError, match="holds 2 files"):
+        read(path)
+
+
 def test_keys_settle_what_a_file_leaves_open(tmp_path):
     path = write(tmp_path / "t.csv", "a;b\n007;1,234\n8é;2.500\n".encode("cp1252"))
     keys = {"encoding": "cp1252", "text": ["a"], "rename": {"b": "c"}}
     assert read(path, decimal=",", **keys) == {"a": ["007", "8é"], "c": [1.234, 2500]}
     assert read(path, decimal=".", **keys)["c"] == [1234, 2.5]
     assert read(write(path, "1 2\n3 4\n"), delimiter=" ", header=["x", "y"]) == {"x": [1, 3], "y": [2, 4]}
+
+
+def test_dates_and_addresses_are_text(tmp_path):
+    found = read(write(tmp_path / "t.csv", "day;host;x\n31.01.2024;192.168.1.1;1,5\n"))
+    assert found == {"day": ["31.01.2024"], "host": ["192.168.1.1"], "x": [1.5]}
 
 
 def test_a_key_of_another_format_is_refused(tmp_path):

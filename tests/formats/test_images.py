@@ -46,7 +46,6 @@ def test_class_folders_are_numbered_in_sorted_order_and_keep_their_colour(tmp_pa
 def test_the_shipped_pipeline_normalises_each_channel_and_stores_bytes(tmp_path):
     for n in range(10):
         save_image(tmp_path / "in" / "ab"[n % 2] / f"{n}.png", noise(n) // np.uint8([1, 2, 4]))
-    (tmp_path / "in" / "a").rename(tmp_path / "in" / "ant")
     dc = convert("images", tmp_path / "in", tmp_path / "s", set=["source.resize=[12, 16]"])
     images = dc["train"].to_numpy()["image"]
     assert (dc.view.fields["image"].dtype, images.shape) == ("uint8", (8, 12, 16, 3))
@@ -62,6 +61,12 @@ def test_folders_named_for_splits_are_kept_as_splits(tmp_path):
         save_image(tmp_path / "in" / name / f"{n}.png", noise(n))
     dc = convert("images", tmp_path / "in", tmp_path / "s", set=["source.resize=[4, 4]"])
     assert (file_names(dc["test"]), list(dc.classes)) == (["3.png"], ["cat", "dog"])
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    for name in ("bus", "train"):
+        save_image(tmp_path / "in" / name / "0.png", noise(0))
+    assert list(convert(image_pipeline(labels=True), tmp_path / "in", tmp_path / "s").classes) == ["bus", "train"]
 
 
 def test_grey_palette_alpha_and_16_bit_images(tmp_path):
@@ -224,6 +229,8 @@ def test_lists_of_four_classes_masks_boxes_and_bare_images(tmp_path, two):
         ("b.png [1, 2, 3, 4", "boxes", "line 1: cannot read"),
         ("b.png [5, 5, 2, 2]", "boxes", r"is not \[xmin, ymin, xmax, ymax\].*line 1"),
         ("b.png [0, 1, 1]", "image", "line 1: .* is no class"),
+        ("b.png 1\nmy cat.jpg n/a", "image", "line 2 has the class 'n/a', and .*line 1 the number 1"),
+        ("b.png,1,checked", "image", "line 1: '1,checked' is more than a class"),
         ("b.png 1\nb.png 2", "image", r"b.png is in the list twice \(again at .*line 2"),
     ],
 )

@@ -2,6 +2,7 @@ import functools
 import gzip
 import http.server
 import pickle
+import pickletools
 import struct
 import tarfile
 import threading
@@ -32,6 +33,14 @@ def mnist(folder, *endings):
     return folder
 
 
+def as_python_2(value):
+    """A pickle as the publisher's: every string is bytes, and NumPy has its old module names."""
+    data = bytearray(pickle.dumps(value, 3))
+    for opcode, _, at in pickletools.genops(bytes(data)):
+        data[at] = ord({"C": "U", "B": "T", "X": "T"}.get(opcode.code, opcode.code))
+    return b"\x80\x02" + bytes(data[2:]).replace(b"numpy._core", b"numpy.core")
+
+
 def cifar(folder, kind, binary):
     pieces = {"data_batch_1": ("train", 0, 3), "data_batch_2": ("train", 3, 6), "test_batch": ("test", 0, 2)}
     for name, (split, start, stop) in (
@@ -43,12 +52,12 @@ def cifar(folder, kind, binary):
         if binary:
             write(folder / f"{name}.bin", np.column_stack([*keys.values(), planes]).astype("u1").tobytes())
         else:
-            write(folder / name, pickle.dumps(keys | {b"data": planes}, 2))
+            write(folder / name, as_python_2(keys | {b"data": planes}))
     if binary:
         write(folder / ("batches.meta.txt" if kind == 10 else "fine_label_names.txt"), "\n".join(NAMES) + "\n\n")
     else:
         key = b"label_names" if kind == 10 else b"fine_label_names"
-        write(folder / ("batches.meta" if kind == 10 else "meta"), pickle.dumps({key: [n.encode() for n in NAMES]}, 2))
+        write(folder / ("batches.meta" if kind == 10 else "meta"), as_python_2({key: NAMES}))
     return folder
 
 

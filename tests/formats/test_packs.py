@@ -1,6 +1,8 @@
 """Many small files share a part, and the parts outlive changes to the list."""
 
+import base64
 import shutil
+import zlib
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from helpers import convert
 
 import dcdask
 from dcdask import UsageError
+from dcdask.sources.listed import Listed
 
 PIPELINE = image_pipeline(labels=True)
 
@@ -110,6 +113,12 @@ def test_a_lost_pack_is_repaired_from_what_the_version_keeps(tmp_path):
     shutil.rmtree(next((tmp_path / "s" / "parts").iterdir()))
     dcdask.validate(tmp_path / "s", repair=True)
     assert_holds(dcdask.open(tmp_path / "s"), range(6))
+
+
+@pytest.mark.parametrize("content", [b"[[1]]", b'[["a", {"data": 1}]]', b"[" * 100_000, b"{"], ids=range(4))
+def test_a_forged_list_of_members_is_refused(content):
+    with pytest.raises(dcdask.DamagedStoreError, match="not as dcdask writes it"):
+        Listed.of("a", {"listed": {"members": base64.b64encode(zlib.compress(content)).decode()}})
 
 
 def test_views_of_packs_save_and_add(tmp_path):

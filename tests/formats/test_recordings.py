@@ -97,6 +97,17 @@ def test_early_and_late_days_follow_the_dates_that_the_user_gives(tmp_path):
     }
 
 
+def test_the_shipped_pipeline_takes_the_changes_that_its_page_lists(tmp_path):
+    changes = [
+        "labels=null",
+        "targets.y=label",
+        "define.animal=name_prefix",
+        "splits={by: animal, values: {test: [rat2]}}",
+    ]
+    dc = eeg(study(tmp_path / "in", hours=[]), tmp_path / "s", *changes)["test"]
+    assert (dc.to_numpy()["y"].tolist(), dc.metadata()["animal"].tolist()) == ([0, 1], ["rat2"] * 2)
+
+
 BY_FILE = ["source.files.select=stage == 'EPG'", "source.files.hold_out={share: 0.3, per: [animal, stage]}"]
 
 
@@ -137,7 +148,12 @@ def test_splits_are_saved_as_lists_and_reloaded(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "form", ["{},1,720,rat9\n", "\ufeffMy files\r\n\r\npath;label;rows;animal\r\n{};1;720;rat9\r\n;;;\r\n"]
+    "form",
+    [
+        "{},1,720,rat9\n",
+        "Animal,note,Path,Label\nrat9,ok,{},1.0\n",
+        "\ufeffMy files\r\n\r\npath;label;rows;animal\r\n{};1;720;rat9\r\n;;;\r\n",
+    ],
 )
 def test_a_list_gives_labels_and_animals_but_no_row_counts(tmp_path, form):
     path = recording(tmp_path / "a b", "rat1", "BL", 0)
