@@ -168,10 +168,10 @@ class _Reader(pickle._Unpickler):
             case Record() as record, _:
                 record.state = state
             case np.dtype() as dtype, (_, order, *_) if _text(order) in ("<", ">", "|", "="):
-                version, _, *rest = dtype.__reduce__()[2]
-                dtype.__setstate__((version, _text(order), *rest))
+                own: Any = dtype.__reduce__()[2]
+                dtype.__setstate__((own[0], _text(order), *own[2:]))  # type: ignore[attr-defined]
             case np.ndarray() as array, (_, tuple() as shape, np.dtype() as dtype, fortran, raw) if len(shape) <= 32:
-                values = list(raw) if dtype.hasobject else self._bytes(raw)
+                values: Any = list(raw) if dtype.hasobject else self._bytes(raw)
                 self.spend(len(values))
                 each = 1 if dtype.hasobject else dtype.itemsize
                 if (
@@ -180,7 +180,7 @@ class _Reader(pickle._Unpickler):
                     or not each
                 ):
                     raise ValueError("an array's shape does not match its values")
-                array.__setstate__((1, shape, np.dtype(dtype.str), bool(fortran), values))
+                array.__setstate__((1, shape, np.dtype(dtype.str), bool(fortran), values))  # type: ignore[arg-type]
             case target, _:
                 raise ValueError(f"a {type(target).__name__} is given a state that it cannot take")
 

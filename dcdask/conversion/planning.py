@@ -42,7 +42,8 @@ class Plan:
     @property
     def graph(self) -> Any:
         """The tasks as a Dask collection. Computing it writes their parts, which `convert` then reuses."""
-        return merge_tree(self._calls or [list], list)  # type: ignore[misc]
+        calls: Sequence[Callable[[], Any]] = self._calls or [list]
+        return merge_tree(calls, list[Any])
 
     def to_json(self) -> dict[str, Any]:
         counts = {"tasks_run": 0, "tasks_planned": len(self.tasks), "tasks_reused": self.tasks_reused}

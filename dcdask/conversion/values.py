@@ -80,7 +80,7 @@ class _Maker:
             inside &= np.abs(distance) <= half
             pixel = pixel * pixels + np.searchsorted(np.linspace(-half, half, pixels + 1)[1:-1], distance, side="right")
         size = (len(offsets) - 1) * grid.pixels[0] * grid.pixels[1]
-        image = np.bincount(pixel[inside], None if stored.reduce == "count" else value[inside], size)
+        image: Array = np.bincount(pixel[inside], None if stored.reduce == "count" else value[inside], size)
         if stored.reduce == "mean":
             image = image / np.maximum(np.bincount(pixel[inside], minlength=size), 1)
         return Column(image.astype(np.float32).reshape(-1, *grid.pixels, 1))

@@ -145,7 +145,9 @@ def _argsort(column: Any, sign: int = 1) -> Column:
 
 def _concatenate(*columns: Column) -> Column:
     """Each row's lists end to end. A single value counts as a list of one."""
-    pairs = [(c.values, np.arange(len(c) + 1)) if c.is_scalar else as_list(c) for c in columns]
+    pairs: list[tuple[Array, Array]] = [
+        (c.values, np.arange(len(c) + 1)) if c.is_scalar else as_list(c) for c in columns
+    ]
     if len(pairs) == 1:
         return Column(*pairs[0], columns[0].arrangement)
     dtype = Field.common("the list", [Field.of(Column(values)) for values, _ in pairs]).dtype

@@ -142,11 +142,11 @@ class _Parser:
             case ast.Compare(left=left, ops=ops, comparators=rights) if all(type(op) in _OPERATORS for op in ops):
                 self._check_precedence(node)
                 tests = []
-                for a, op, b in zip([left, *rights], ops, rights, strict=False):
-                    if isinstance(b, ast.List | ast.Tuple | ast.Set) and isinstance(op, ast.In | ast.NotIn):
-                        tests.append(call(f"{_OPERATORS[type(op)]} []", a, *b.elts))
+                for a, sign, b in zip([left, *rights], (_OPERATORS[type(each)] for each in ops), rights, strict=False):
+                    if isinstance(b, ast.List | ast.Tuple | ast.Set) and sign in ("in", "not in"):
+                        tests.append(call(f"{sign} []", a, *b.elts))
                     else:
-                        tests.append(call(_OPERATORS[type(op)], a, b))
+                        tests.append(call(sign, a, b))
                 return tests[0] if len(tests) == 1 else Node("call", "and", tuple(tests), text)
         raise self._error(f'"{text}" is not supported. Register a Python function for it (docs/expressions.md).')
 

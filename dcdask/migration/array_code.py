@@ -102,11 +102,9 @@ class Translator:
                 index.elts[0]
             ) in (":", "..."):
                 return self._within_rows(value, inner)
-            case ast.Constant(value=0 | 1 as at) if (
-                isinstance(value, ast.Call) and _called(value) == "broadcast_arrays"
-            ):
+            case ast.Constant(value=0 | 1) if isinstance(value, ast.Call) and _called(value) == "broadcast_arrays":
                 if len(value.args) == 2:
-                    wanted, other = (self._number(value.args[place]) for place in (at, 1 - at))  # type: ignore[arg-type]
+                    wanted, other = map(self._number, value.args[:: -1 if index.value else 1])
                     return _filled("x + zeros_like(other)", x=wanted, other=other)
             case ast.Name() | ast.Compare() | ast.BinOp() | ast.Call() | ast.Subscript() | ast.UnaryOp(op=ast.Invert()):
                 self.indexes |= not _is_test(at := self._number(index))

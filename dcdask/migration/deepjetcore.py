@@ -41,7 +41,7 @@ def _source_files(path: Path) -> list[str]:
     except OSError as error:
         raise UsageError(f"Cannot read the collection {path}: {error.strerror}. Check the path.") from None
     run = pickles(head, str(path))
-    if _is_names(next(run, None)):
+    if isinstance(next(run, None), list):  # empty if no file was finished
         for value in itertools.islice(run, 2):
             if _is_names(value):
                 return value

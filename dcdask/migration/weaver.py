@@ -66,7 +66,8 @@ class _Translation:
         for name, code in config.new_variables.items():
             with self._at(f"new_variables.{name}"):
                 if code.strip() != name and (text := self.code.definition(name, code)):
-                    self.define[name] = parse(text) and text
+                    parse(text)
+                    self.define[name] = text
         sections = {
             "source": config.treename and {"tree": config.treename},
             "define": self.define,

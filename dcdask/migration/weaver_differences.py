@@ -32,9 +32,9 @@ def differences(config: Config, indexes: bool) -> list[str]:
             not group.length and len(group.vars) > 1 for group in groups
         ),
         "A negative value in a list of indices gives a missing value; in weaver it counts from the end.": indexes,
-        "Observers are read from all files, also for training. A batch has them with `metadata=[...]`.": config.observers,
+        "Observers are read from training files too. A batch has them with `metadata=[...]`.": config.observers,
         "Monitor variables are kept as metadata: raw, also where they are inputs.": config.monitor_variables,
-        "`bucketing` is not part of a pipeline. To batch rows of like length, see the loader's orders.": config.bucketing,
+        "`bucketing` is an option of the loader: `batches(..., buckets=True)`.": config.bucketing,
         "The batch key `weight` is weaver's weight times one factor, which makes its mean 1.": weights,
         "Rows are weighted, not drawn. With `resample=True` each is kept or dropped, and never repeated.": reweights,
         "`resample=True` does not drop rows by their precomputed weights, which stay in `weight`.": weights

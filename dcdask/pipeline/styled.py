@@ -3,7 +3,8 @@
 import io
 from typing import Any
 
-from ruamel.yaml import YAML, CommentedMap, CommentedSeq
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 _IN_LINE = ("normalize", "class_shares", "fractions")
 

@@ -17,7 +17,7 @@ from dcdask.pipeline.model import PROVENANCE
 from dcdask.sources.rows import RowSource
 from dcdask.starting.inspecting import names_in
 
-MOST_COLUMNS, MOST_INPUTS = 40, 8
+MOST_SCALARS, MOST_LISTS, MOST_INPUTS = 1000, 40, 8
 _SAMPLE_ENTRIES, _SAMPLE_BYTES = 10_000, 30_000_000
 _SENTINELS = (-99, -999, -1000, -9999, -99999)
 
@@ -69,7 +69,7 @@ class Guesser:
         taken = self._truth(guess)
         features = []
         for name in (name for name in self.names if name not in taken):
-            if _NO_FEATURE.search(name) or _LABEL.fullmatch(name) or self._is_flag(name):
+            if _NO_FEATURE.search(name) or self._is_label(name) or self._is_flag(name):
                 guess.withheld.append(name)
             elif not (self._is_own(name) or _IDENTITY.fullmatch(name)) or (column := self.values(name, True)) is None:
                 guess.unused.append(name)
@@ -102,13 +102,13 @@ class Guesser:
         answers = filter(_ANSWER.fullmatch, self.names) if "image" in self.names else ()  # elsewhere masks mark padding
         guess.targets = {name: _bare(name) for name in answers if self._numbers(name) is not None}
         tolerant = {} if self.is_whole else {"unmatched": "drop"}
-        for name in filter(_LABEL.fullmatch, self.names):
+        for name in filter(self._is_label, self.names):
             if not self._is_own(name) or (column := self.values(name)) is None:
                 continue
             if column.is_scalar and (labels := _classes_in(name, column)):
                 guess.labels = labels | tolerant
                 return {name, *guess.targets}
-            if not column.is_text and _LABEL.fullmatch(name.rpartition("_")[2]) and not self._is_coordinate(name):
+            if not column.is_text and _LABEL.fullmatch(name.rpartition("_")[2]):
                 guess.targets["truth" if name == "label" else name] = _bare(name)
                 return {name, *guess.targets}
         flags = list(filter(self._is_flag, self.names))
@@ -119,8 +119,8 @@ class Guesser:
             return {*flags, *guess.targets}
         return set(guess.targets)
 
-    def _is_coordinate(self, name: str) -> bool:
-        return name == "y" and "z" in self.names
+    def _is_label(self, name: str) -> bool:
+        return bool(_LABEL.fullmatch(name)) and not (name == "y" and "z" in self.names)
 
     def _numbers(self, name: str) -> Column | None:
         column = self.values(name)
@@ -134,8 +134,9 @@ class Guesser:
         for name in features:
             kind = self._types[name]
             prefix = "features" if kind.is_scalar else _prefix(name)
-            full = sum(key[0] == prefix and len(names) >= MOST_COLUMNS for key, names in groups.items())
-            if full or (len(groups) >= MOST_INPUTS and all(key[0] != prefix for key in groups)) or (column := self._numbers(name)) is None:
+            held = sum(len(names) for key, names in groups.items() if key[0] == prefix)
+            is_full = held >= (MOST_SCALARS if kind.is_scalar else MOST_LISTS) if held else len(groups) >= MOST_INPUTS
+            if is_full or (column := self._numbers(name)) is None:
                 guess.unused.append(name)
             elif column.values.ndim > 1:
                 groups[name, None].append(name)
@@ -159,9 +160,9 @@ def _bare(name: str) -> str:
 def _classes_in(name: str, column: Column) -> dict[str, Any]:
     """Numbers that do not count up from 0 become classes by value. Nothing for what looks like a measurement."""
     if column.is_text:
-        found = set(column.values)
+        names = set(column.values)
         return (
-            {"column": name} | ({"unmatched": "drop"} if "" in found else {}) if 0 < len(found - {""}) <= 1000 else {}
+            {"column": name} | ({"unmatched": "drop"} if "" in names else {}) if 0 < len(names - {""}) <= 1000 else {}
         )
     found = np.unique(column.values[np.isfinite(column.values)].astype(np.float64))
     gaps = {} if np.isfinite(column.values).all() else {"unmatched": "drop"}

@@ -77,7 +77,9 @@ class Trier:
 
 
 def _counted(column: Column | None, names: Sequence[str]) -> Counter[str]:
-    counts = np.bincount(column.values[column.values >= 0], minlength=len(names)) if column is not None else []
+    counts: Sequence[int] | Array = (
+        np.bincount(column.values[column.values >= 0], minlength=len(names)) if column is not None else []
+    )
     return Counter({names[at] if names else str(at): int(count) for at, count in enumerate(counts)})
 
 

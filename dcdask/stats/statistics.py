@@ -117,7 +117,8 @@ class Stats:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        return cls(**data | {"weighter": data["weighter"] and Weighter.from_json(data["weighter"])})
+        weighter: dict[str, Any] = {"weighter": data["weighter"] and Weighter.from_json(data["weighter"])}
+        return cls(**data | weighter)
 
 
 def weight_classes(pipeline: Pipeline, classes: Sequence[str]) -> list[str]:

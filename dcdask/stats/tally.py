@@ -1,6 +1,7 @@
 """What one pass over training rows collects: moments for each channel, and the weighter's histogram."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -33,7 +34,7 @@ class Tally:
         return cls(
             np.stack([count, mean, squares, *ends, each[..., MISSING].sum(axis=0)], axis=1),
             np.sum([tally.target_missing for tally in tallies], axis=0),
-            *_summed(np.concatenate([t.cells for t in tallies]), np.concatenate([t.sums for t in tallies])),
+            *_summed(np.concatenate([t.cells for t in tallies]).T, np.concatenate([t.sums for t in tallies]).T),
         )
 
     def in_version(self, labels: Array | None, weight_scale: float) -> "Tally":
@@ -42,12 +43,14 @@ class Tally:
         return replace(self, cells=cells, sums=self.sums * [1, abs(weight_scale)])
 
 
-def _summed(cells: Array, sums: Array) -> tuple[Array, Array]:
-    shape = tuple(cells.max(axis=0, initial=0) + 2)
-    _, first, inverse = np.unique(
-        np.ravel_multi_index(tuple(cells.T + 1), shape), return_index=True, return_inverse=True
-    )
-    return cells[first], np.column_stack([np.bincount(inverse, line, len(first)) for line in sums.T])
+def _summed(cells: Collection[Array], sums: Collection[Array]) -> tuple[Array, Array]:
+    """The sums for each distinct cell. Both come as a line for each of their columns; a cell's may hold -1."""
+    shape = tuple(int(line.max(initial=0)) + 2 for line in cells)
+    flat, size = np.ravel_multi_index(tuple(line.astype(np.int64) + 1 for line in cells), shape), math.prod(shape)
+    present, index = (np.arange(size), flat) if size <= len(flat) else np.unique(flat, return_inverse=True)
+    used = np.bincount(index, minlength=len(present)) > 0
+    totals = [np.bincount(index, line, len(present))[used] for line in sums]
+    return np.column_stack(np.unravel_index(present[used], shape)) - 1, np.column_stack(totals)
 
 
 class Tallier:
@@ -66,9 +69,8 @@ class Tallier:
         self.weighing = Weighing.of(pipeline)
         self.edges = list(pipeline.weights.bins.values()) if pipeline.weights else []
         self.outside = pipeline.weights.outside if pipeline.weights else "edge"
-        self.names = {
-            stored for each in [*self.inputs.values(), self.targets] for stored, _ in each
-        } | self.weighing.names
+        own = [*contents.inputs.values(), list(contents.targets.values())]
+        self.names = {stored for each in own for stored in each} | self.weighing.names
         self.digest = fingerprint(
             list(self.inputs.values()), self.targets, self.weighing.bins, self.edges, self.outside
         )
@@ -89,10 +91,8 @@ class Tallier:
             for name in ("label", "weight_class")
         )
         cell = cells_of([columns[name].values for name in self.weighing.bins], self.edges, self.outside, rows)
-        sums = np.column_stack([np.ones(rows), np.abs(self.weighing.values(columns))])
-        return Tally(
-            np.concatenate(moments), np.array(absent, np.int64), *_summed(np.column_stack([label, fine, cell]), sums)
-        )
+        sums = [np.ones(rows), np.abs(self.weighing.values(columns))]
+        return Tally(np.concatenate(moments), np.array(absent, np.int64), *_summed([label, fine, cell], sums))
 
     def pack(self, tally: Tally) -> dict[str, Array]:
         """The arrays for a part's side file."""

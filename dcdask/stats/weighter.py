@@ -109,16 +109,16 @@ class Weighter:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        tables = {
+        tables: dict[str, Any] = {
             key: {name: np.array(table, float) for name, table in data[key].items()} for key in ("counts", "keep")
         }
-        bins = {name: list(map(float, edges)) for name, edges in data["bins"].items()}
-        return cls(**data | tables | {"bins": bins})
+        tables["bins"] = {name: list(map(float, edges)) for name, edges in data["bins"].items()}
+        return cls(**data | tables)
 
 
 def _keep_table(weights: Weights, classes: list[str], counts: Array) -> Array:
     filled = counts > 0
-    used = filled.any(axis=1)
+    used: Any = filled.any(axis=1)
     if not used.all() and (weights.method or weights.class_shares):
         empty = [name for name, has_rows in zip(classes, used, strict=True) if not has_rows]
         if weights.reference in empty:
