@@ -1,11 +1,13 @@
 """Reading every byte of a store, and comparing its values with their sources."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from rich.console import Console
+from rich.progress import track
 
 from dcdask.columns import Column
 from dcdask.conversion.recipe import Recipe
@@ -16,10 +18,15 @@ from dcdask.store.parts import Part, read_record, record_key
 from dcdask.store.storage import Storage
 from dcdask.store.versions import Manifest, SourceFile, Store, copy_key, manifest_key, tag_key
 
+R = TypeVar("R")
+
 
 @dataclass
 class Problem:
-    """`kind` is root, manifest, block table, tag, record, part, source (unreadable) or values (not the source's)."""
+    """`kind` names what is damaged: root, versions, manifest, block table, tag, record or part.
+
+    Against the sources, it is `source` for one that cannot be read, and `values` for a part that differs from its own.
+    """
 
     kind: str
     key: str  # the file or folder, within the store
@@ -43,7 +50,7 @@ class Holding:
     versions: list[int] = field(default_factory=list)
 
     def problem(self, kind: str, cause: str) -> Problem:
-        return Problem(kind, self.part.folder, cause, sorted(self.versions), self.file and self.file.path)
+        return Problem(kind, self.part.folder, cause, sorted(self.versions), self.file.path if self.file else None)
 
 
 class Inspection:
@@ -121,7 +128,7 @@ class Inspection:
     def check_parts(self, executor: Executor) -> None:
         parts = [holding.part for holding in self.holdings.values()]
         causes = executor.stream(functools.partial(check_part, self.storage), parts)
-        for holding, cause in zip(self.holdings.values(), causes, strict=True):
+        for holding, cause in zip(self.holdings.values(), shown(causes, len(parts), "checking parts"), strict=True):
             if cause:
                 self.problems.append(holding.problem("part", cause))
 
@@ -132,8 +139,15 @@ class Inspection:
             for file in manifest.files
             if (numbers := [number for number, part in enumerate(file.parts) if part.folder not in bad])
         ]
-        for found in executor.stream(functools.partial(check_source, recipe, self.storage), tasks):
+        results = executor.stream(functools.partial(check_source, recipe, self.storage), tasks)
+        for found in shown(results, len(tasks), "comparing with the sources"):
             self.problems += [self.holdings[part.folder].problem(kind, cause) for part, kind, cause in found]
+
+
+def shown(results: Iterable[R], total: int, what: str) -> Iterable[R]:
+    """With a bar on standard error, if that is a terminal."""
+    console = Console(stderr=True)
+    return track(results, what, total, console=console, transient=True) if console.is_terminal else results
 
 
 def check_part(storage: Storage, part: Part) -> str | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from dcdask.errors import DamagedStoreError, UsageError, suggest
+from dcdask.errors import DamagedStoreError, UsageError, suggest, warn
 from dcdask.store import leases
 from dcdask.store.sealed import seal
 from dcdask.store.versions import TAG, Store, Tag, tag_key
@@ -26,7 +26,12 @@ class Entry:
 
 def log(store: Store, last: str | None = None) -> list[Entry]:
     """The kept versions up to `last`, oldest first."""
-    newest, tags, entries = store.resolve(last), store.tags(), []
+    newest, tags, entries = store.resolve(last), {}, []
+    for name in store.tag_names():
+        try:
+            tags[name] = store.tagged(name)
+        except DamagedStoreError as error:  # the list is what tells where it belongs
+            warn(str(error))
     before: set[str] = set()
     for version in (number for number in store.versions() if number <= newest):
         names = [name for name, number in tags.items() if number == version]

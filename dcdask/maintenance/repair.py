@@ -12,9 +12,10 @@ from dcdask.conversion.tasks import Task, convert_file
 from dcdask.errors import DamagedStoreError, DataError, DcdaskError, UsageError
 from dcdask.execution import Executor
 from dcdask.hashing import digest, fingerprint
-from dcdask.maintenance.damage import Holding, Inspection, Problem, check_part, refuse_other_recipe
+from dcdask.maintenance.damage import Holding, Inspection, Problem, check_part, refuse_other_recipe, shown
 from dcdask.maintenance.revision import Version, merged, revise
 from dcdask.pipeline import Pipeline
+from dcdask.sources.listed import Listed
 from dcdask.store import leases
 from dcdask.store.parts import Part, Record, add_attempt, find_record, read_record
 from dcdask.store.sealed import pack_arrays, seal
@@ -128,15 +129,16 @@ class PartsRepair:
     def __init__(self, found: Inspection, executor: Executor) -> None:
         self.found, self.store, self.executor = found, found.store, executor
         self.problems = {each.key: each for each in found.problems if each.kind in ("part", "values")}
-        self.latest = self.store.latest()
-        self.current = {part.folder for part in self.latest.parts} if self.latest else set()
+        self.current: set[str] = set()
+        with contextlib.suppress(DamagedStoreError):  # that is a problem of its own
+            self.current = {part.folder for part in latest.parts} if (latest := self.store.latest()) else set()
         self.stand_ins: dict[str, Part] = {}
         self._recipes: dict[str, Recipe] = {}
 
     def rebuild(self) -> None:
         holdings = [holding for key in self.problems if (holding := self.found.holdings[key]).file]
         results = self.executor.stream(functools.partial(rebuild_part, self.store.storage), map(self._order, holdings))
-        for holding, result in zip(holdings, results, strict=True):
+        for holding, result in zip(holdings, shown(results, len(holdings), "rebuilding"), strict=True):
             problem = self.problems[holding.part.folder]
             if isinstance(result, str):
                 problem.outcome = f"not rebuilt: {result}"
@@ -193,15 +195,15 @@ class PartsRepair:
         parts = {n: self.stand_ins.get(p.folder, p) for n, p in enumerate(file.parts) if p.folder not in dropped}
         if list(parts.values()) == file.parts:
             return [file]
-        records = _records(self.store.storage, parts)
+        path, records = Listed.of(file.path, file.survey), _records(self.store.storage, parts)
         if len(parts) == len(file.parts):
             whole = replace(file, parts=list(parts.values()))
-            return [Item(file.path, file=whole, records=records).finished() if records else whole]
+            return [Item(path, file=whole, records=records).finished() if records else whole]
         if not records:
             return []
         survey = file.survey | {"ranges": [file.survey["ranges"][number] for number in parts], "starts": [0]}
         unstamped = replace(file, survey=survey, stamp=[])  # so that a run that lists the file looks at it afresh
-        return [Item(file.path, file=unstamped, records=records).finished()]
+        return [Item(path, file=unstamped, records=records).finished()]
 
 
 def _records(storage: Storage, parts: Mapping[int, Part]) -> dict[int, Record]:

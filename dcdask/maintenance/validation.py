@@ -54,7 +54,9 @@ class Validation:
     def _verdict(self) -> str:
         if self.ok:
             return f"Mended {len(self.solved):,} problem(s). The store is whole." if self.solved else "No damage."
-        if all(each.kind == "source" for each in self.problems):
+        if all(each.kind == "versions" for each in self.problems):
+            advice = "Run `dcdask convert` again: finished parts are reused."
+        elif all(each.kind == "source" for each in self.problems):
             advice = "The store is undamaged, but those sources cannot be compared with it."
         elif any(each.outcome for each in self.problems):
             advice = "If a source has moved, convert with its new path and repair again. --drop gives up what is lost."
@@ -80,7 +82,10 @@ def validate(
             published = _mend(found, executor, lease, repair, drop, command)
     problems += found.problems
     given_up = [each for each in problems if not each.solved and each.key in found.written_off]
-    kept = set(store.versions())
+    if not (kept := set(store.versions())):
+        problems.append(
+            Problem("versions", "versions", "There is none: the conversion has not finished, or they are lost.")
+        )
     return Validation(
         store=str(store),
         versions=versions,

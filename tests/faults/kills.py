@@ -1,6 +1,6 @@
 """Kills at seeded moments. A program of its own, which warms up once and then forks each process that it needs.
 
-python -m faults.kills FOLDER COMMAND VICTIM KILLS prints how the runs ended. VICTIM is `alone` for a run without a
+python -m faults.kills FOLDER COMMAND VICTIM=KILLS... prints how the runs ended. VICTIM is `alone` for a run without a
 cluster; or `driver`, `scheduler` or `worker`, for a run on a Dask cluster of a scheduler and two worker processes.
 """
 
@@ -105,20 +105,24 @@ def run_once(scene, victim, trigger):
     return driver.exitcode
 
 
-def main(folder, command, victim, kills):
+def campaign(scene, victim, kills):
+    unbroken, moments, endings = Trigger(2**30), random.Random(f"{SEED} {scene.name} {victim}"), Counter()
+    assert run_once(scene, victim, unbroken) == 0
+    while endings.total() < kills:
+        status = run_once(scene, victim, trigger := Trigger(moments.randrange(unbroken.count.value)))
+        if trigger.fired.value:
+            endings[f"{victim}: " + {0: "finished", REFUSED: "clear error"}.get(status, "killed")] += 1
+    return endings
+
+
+def main(folder, command, *orders):
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
     dask.config.set({"distributed.comm.timeouts.connect": "5s", "temporary-directory": folder})
-    scene, endings = Scene(command, f"{folder}/scene"), Counter()
+    scene = Scene(command, f"{folder}/scene")
     gc.freeze()  # or each child would copy every page while it collects
-    unbroken = Trigger(2**30)
-    assert run_once(scene, victim, unbroken) == 0
-    moments = random.Random(f"{SEED} {command} {victim}")
-    while endings.total() < int(kills):
-        status = run_once(scene, victim, trigger := Trigger(moments.randrange(unbroken.count.value)))
-        if trigger.fired.value:
-            endings[{0: "finished", REFUSED: "clear error"}.get(status, "killed")] += 1
-    print(json.dumps(endings))
+    pairs = (order.split("=") for order in orders)
+    print(json.dumps(sum((campaign(scene, victim, int(kills)) for victim, kills in pairs), Counter())))
 
 
 if __name__ == "__main__":

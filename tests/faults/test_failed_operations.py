@@ -2,10 +2,12 @@
 
 import errno
 import os
+import re
 
 import pytest
 from faults.scenes import slice_and_whole, some
 from faults.steps import CHANGES, READS, Nth, at_each_step, steps_of
+from stores import contents
 
 import dcdask
 from dcdask.store import leases
@@ -21,8 +23,15 @@ def failing(number):
     return fail
 
 
+def layout(store):
+    """Equal after faults that left the same behind, random names apart. One rerun stands for all of those."""
+    names = (re.sub(r"\b[0-9a-f]{12}\b|(?<=draft-)\w+|(?<=leases/).*", "", str(path)) for path in store.rglob("*"))
+    return tuple(sorted(names)), tuple(sorted(map(len, contents(store).values())))
+
+
 def fail_each(scene, kinds, code, whole, tally, lasting=False):
     scene.reset()
+    recovered = set()
     for number in some(range(len(steps_of(scene.folder, kinds, scene.act))), whole, 1):
         scene.reset()
         visitor, ending = Nth(number, failing(code), lasting), "finished"
@@ -32,7 +41,8 @@ def fail_each(scene, kinds, code, whole, tally, lasting=False):
         except dcdask.DcdaskError as error:
             assert os.strerror(code) in str(error), number  # noqa: PT017
             ending = "clear error"
-        scene.check_recovery()
+        scene.check_versions() if (state := layout(scene.store)) in recovered else scene.check_recovery()
+        recovered.add(state)
         tally[ending] += visitor.came
 
 

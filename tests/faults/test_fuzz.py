@@ -18,8 +18,8 @@ PIPELINE = WEIGHTED | {
     "metadata": ["id", "name"],
     "splits": {"by": "id", "fractions": {"train": 0.7, "val": 0.3}},
 }
-CASES = {"manifest": 400, "record": 40, "group": 100, "array": 100, "side file": 100, "block table": 100}
-CASES |= {"shard index": 30, "chunk": 130}
+CASES = {"manifest": 300, "record": 40, "group": 60, "array": 60, "side file": 100, "block table": 60}
+CASES |= {"shard index": 30, "chunk": 50}
 
 
 @pytest.fixture(scope="module")

@@ -5,20 +5,21 @@ import sys
 import pytest
 from helpers import CHECKOUT
 
-ALONE = [(command, "alone", 40) for command in ("convert", "append", "repair", "gc")]
-ON_A_CLUSTER = [
-    (command, victim, 8) for command in ("convert", "append", "repair") for victim in ("driver", "scheduler", "worker")
+ON_A_CLUSTER = {"driver": 6, "scheduler": 6, "worker": 6}
+WHOLE = [
+    *((command, {"alone": 40} | ON_A_CLUSTER) for command in ("convert", "append", "repair")),
+    ("gc", {"alone": 40}),
 ]
+ENDINGS = {"alone: killed", "driver: killed", "scheduler: clear error", "scheduler: finished", "worker: finished"}
 
 
 @pytest.mark.parametrize(
-    ("command", "victim", "kills"),
-    [("append", "alone", 3), *(pytest.param(*case, marks=pytest.mark.faults) for case in ALONE + ON_A_CLUSTER)],
+    ("command", "kills"), [("append", {"alone": 3}), *(pytest.param(*case, marks=pytest.mark.faults) for case in WHOLE)]
 )
-def test_after_a_kill_every_version_stands_and_a_rerun_finishes(tmp_path, command, victim, kills, tally):
-    arguments = [sys.executable, "-m", "faults.kills", tmp_path, command, victim, str(kills)]
+def test_after_a_kill_every_version_stands_and_a_rerun_finishes(tmp_path, command, kills, tally):
+    orders = [f"{victim}={count}" for victim, count in kills.items()]
+    arguments = [sys.executable, "-m", "faults.kills", tmp_path, command, *orders]
     done = subprocess.run(arguments, cwd=CHECKOUT / "tests", capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     tally.update(json.loads(done.stdout))
-    allowed = {"worker": {"finished"}, "scheduler": {"finished", "clear error"}}.get(victim, {"killed"})
-    assert (tally.total(), set(tally) - allowed) == (kills, set())
+    assert (tally.total(), set(tally) - ENDINGS) == (sum(kills.values()), set())

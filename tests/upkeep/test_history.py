@@ -20,8 +20,10 @@ def test_log_lists_each_version_with_what_changed(store, files):
 
 
 def test_log_shows_a_damaged_version_among_the_others(store):
-    flip(store / "versions/000001.json")
-    first, second = dcdask.log(store)
+    dcdask.tag(store, "paper")
+    flip(store / "versions/000001.json"), flip(store / "tags/paper.json")
+    with pytest.warns(dcdask.DcdaskWarning, match="paper --force"):
+        first, second = dcdask.log(store)
     assert ("--repair" in first.error, second.rows) == (True, 120)
 
 

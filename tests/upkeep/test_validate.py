@@ -156,8 +156,8 @@ def test_a_damaged_part_of_an_unfinished_run_is_not_reused_after_a_repair(tmp_pa
     with pytest.raises(dcdask.DataError):
         convert(PIPELINE, [files[0], tmp_path / "absent.root"], store)
     flip(next(store.glob("parts/*/*/lists_float32/c.0.0")))
-    assert not dcdask.validate(store)
-    assert dcdask.validate(store, repair=True)
+    assert [each.kind for each in dcdask.validate(store).problems] == ["part", "versions"]
+    assert "convert` again" in str(dcdask.validate(store, repair=True))
     assert convert(PIPELINE, files[0], store).run.tasks_run == 1
 
 
