@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from dcdask.errors import DcdaskError, DcdaskWarning
+from dcdask.errors import DcdaskError, DcdaskWarning, printable
 
 # name: (function in this package, help)
 _COMMANDS = {
@@ -58,7 +58,7 @@ def status_of(arguments: Sequence[str]) -> int:
     except cyclopts.CycloptsError:
         return 2
     except DcdaskError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {printable(error)}", file=sys.stderr)
         return error.exit_status
     except KeyboardInterrupt as interrupt:
         print("Interrupted. The same command again resumes.", file=sys.stderr)
@@ -96,4 +96,4 @@ def _terminate(number: int, frame: object) -> None:
 
 
 def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+    print(f"warning: {printable(message)}", file=sys.stderr)

@@ -3,17 +3,27 @@
 import contextlib
 import json
 import runpy
+import shlex
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from dcdask.errors import DcdaskError, UsageError
+from dcdask.errors import DcdaskError, UsageError, printable
 
 Output = Annotated[str, Parameter(name=["--output", "-o"])]
 Json = Annotated[bool, Parameter(name="--json", help="Print one JSON object on standard output.")]
 Functions = Annotated[tuple[Path, ...], Parameter(help="A Python file that registers functions with dcdask.register.")]
+
+
+def show(text: object) -> None:
+    print(printable(text))
+
+
+def command_line() -> str:
+    return shlex.join(["dcdask", *sys.argv[1:]])
 
 
 def print_json(data: Any) -> None:

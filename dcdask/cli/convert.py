@@ -1,14 +1,13 @@
 """`dcdask convert` and `dcdask info`."""
 
 import contextlib
-import shlex
 import sys
 from dataclasses import asdict, dataclass
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from dcdask.cli.common import Functions, Json, Output, failures_as_json, print_json, run_functions
+from dcdask.cli.common import Functions, Json, Output, command_line, failures_as_json, print_json, run_functions, show
 from dcdask.conversion.options import ConvertOptions
 
 
@@ -53,21 +52,21 @@ def convert(
         run_functions(functions)
         job = Job.of(pipeline, files, output, options or ConvertOptions())
         plan = planned(job, None) if dry_run else None
-        done = None if dry_run else run(job, command=shlex.join(["dcdask", *sys.argv[1:]]))
+        done = None if dry_run else run(job, command=command_line())
     if plan:
-        print_json(plan.to_json()) if as_json else print(plan)
+        print_json(plan.to_json()) if as_json else show(plan)
         return int(bool(plan.problems) and not job.options.skip_bad)
     assert done is not None
     if as_json:
         print_json(asdict(done))
         return 0
-    print(summary.describe(summary.info(f"{done.store}@{done.version}")), end="\n\n")
+    show(summary.describe(summary.info(f"{done.store}@{done.version}")) + "\n")
     for reason, count in done.reasons.items():
-        print(f"{count:,} task(s) ran: {reason}")
+        show(f"{count:,} task(s) ran: {reason}")
     for path in done.waiting[:10]:
-        print(f"Still changing, so left for later: {path}")
+        show(f"Still changing, so left for later: {path}")
     ending = f"Published version {done.version}" if done.published else f"Nothing to do: version {done.version} stands"
-    print(f"{ending}. {done.tasks_run:,} task(s) run and {done.tasks_reused:,} reused in {done.seconds:.1f} s.")
+    show(f"{ending}. {done.tasks_run:,} task(s) run and {done.tasks_reused:,} reused in {done.seconds:.1f} s.")
     return 0
 
 
@@ -83,4 +82,4 @@ def info(store: str, /, *, as_json: Json = False) -> None:
 
     with failures_as_json(as_json):
         facts = summary.info(store)
-    print_json(facts) if as_json else print(summary.describe(facts))
+    print_json(facts) if as_json else show(summary.describe(facts))
