@@ -31,8 +31,8 @@ from dcdask.execution.farm import (
     Farm,
     Load,
     Submission,
-    network_options,
     temporary_keys,
+    worker_options,
 )
 from dcdask.extras import require
 from dcdask.sizes import parse_bytes
@@ -204,7 +204,7 @@ class BatchFarm(Farm[B]):
 
     def _add(self) -> None:
         name, size = f"job{next(self._numbers)}", self.site.workers_per_job
-        options = ["--nworkers", str(size), *network_options(self.site, "."), *self.site.worker_options]
+        options = ["--nworkers", str(size), *worker_options(self.site, ".")]
         job = self._submit(
             "worker",
             scheduler=self._address,

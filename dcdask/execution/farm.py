@@ -80,14 +80,15 @@ def temporary_keys(extra: str) -> tuple[Security, dict[str, str]]:
     return security, {"cert.pem": security.tls_worker_cert, "key.pem": security.tls_worker_key}
 
 
-def network_options(site: Site, keys: str) -> list[str]:
+def network_options(site: Site) -> list[str]:
     """For `dask scheduler` and `dask worker`, whose HTTP servers run even without a dashboard."""
-    return [
-        *("--protocol", "tls", "--tls-ca-file", f"{keys}/cert.pem"),
-        *("--tls-cert", f"{keys}/cert.pem", "--tls-key", f"{keys}/key.pem"),
-        *("--no-dashboard", "--dashboard-address", "127.0.0.1:0"),
-        *(("--interface", site.interface) if site.interface else ()),
-    ]
+    interface = ["--interface", site.interface] if site.interface else []
+    return ["--protocol", "tls", "--no-dashboard", "--dashboard-address", "127.0.0.1:0", *interface]
+
+
+def worker_options(site: Site, keys: str) -> list[str]:
+    files = ["--tls-ca-file", f"{keys}/cert.pem", "--tls-cert", f"{keys}/cert.pem", "--tls-key", f"{keys}/key.pem"]
+    return [*network_options(site), *files, *site.worker_options]
 
 
 class Farm(ABC, Generic[S]):

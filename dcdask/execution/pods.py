@@ -4,13 +4,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dcdask.execution.cluster_file import Kubernetes, seconds
-from dcdask.execution.farm import ALLOWED_FAILURES, DEATH_TIMEOUT, network_options
+from dcdask.execution.farm import ALLOWED_FAILURES, DEATH_TIMEOUT, network_options, worker_options
 from dcdask.sizes import parse_bytes
 
 Manifest = dict[str, Any]
 PORT = 8786
 FILES = "/run/dcdask"  # where each Pod finds its Secret
 _LOGS_KEPT_SECONDS = 7 * 86400
+_SCHEDULER_SETTINGS = {  # `dask scheduler` refuses --interface beside its own options for keys
+    "DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION": "True",
+    "DASK_DISTRIBUTED__COMM__TLS__CA_FILE": f"{FILES}/cert.pem",
+    "DASK_DISTRIBUTED__COMM__TLS__SCHEDULER__CERT": f"{FILES}/cert.pem",
+    "DASK_DISTRIBUTED__COMM__TLS__SCHEDULER__KEY": f"{FILES}/key.pem",
+    "DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES": str(ALLOWED_FAILURES),
+}
 
 
 def service_address(name: str, namespace: str) -> str:
@@ -30,7 +37,7 @@ def _literal(text: str) -> str:
 
 def _pod(site: Kubernetes, name: str, role: str, arguments: Sequence[str], memory: str, **more: Any) -> Manifest:
     nbytes = str(parse_bytes(memory, "memory"))
-    variables = {"DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES": str(ALLOWED_FAILURES), **site.environment}
+    variables = site.environment | (_SCHEDULER_SETTINGS if role == "scheduler" else {})
     container = {
         "name": role,
         "image": site.image,
@@ -77,21 +84,24 @@ def secret(job: Mapping[str, Any], files: Mapping[str, str]) -> Manifest:
 def dask_cluster(site: Kubernetes, job: Mapping[str, Any]) -> Manifest:
     """Written out here, since dask-kubernetes' KubeCluster cannot use TLS."""
     name, namespace = job["metadata"]["name"], job["metadata"]["namespace"]
-    scheduler = ["distributed.cli.dask_scheduler", "--port", str(PORT), *network_options(site, FILES)]
+    scheduler = ["distributed.cli.dask_scheduler", "--port", str(PORT), *network_options(site)]
     worker = ["dcdask.execution.worker", service_address(name, namespace), "--nthreads", "1"]
     worker += ["--memory-limit", str(site.memory_bytes), "--death-timeout", str(DEATH_TIMEOUT)]
-    worker += [*network_options(site, FILES), *site.worker_options]
+    worker += worker_options(site, FILES)
     service = {
         "type": "ClusterIP",
         "selector": {"dask.org/cluster-name": name, "dask.org/component": "scheduler"},
-        "ports": [{"name": "tcp-comm", "protocol": "TCP", "port": PORT, "targetPort": PORT}],
+        "ports": [{"name": "tcp-comm", "protocol": "TCP", "port": PORT}],
     }
+    probe = {"tcpSocket": {"port": "tcp-comm"}, "periodSeconds": 1, "failureThreshold": 300}
+    listening = {"ports": [{"name": "tcp-comm", "containerPort": PORT}], "startupProbe": probe}
+    pod = _pod(site, name, "scheduler", scheduler, site.driver.memory, **listening)
     return {
         "apiVersion": "kubernetes.dask.org/v1",
         "kind": "DaskCluster",
         "metadata": _owned_by(job),
         "spec": {
-            "scheduler": {"spec": _pod(site, name, "scheduler", scheduler, site.driver.memory), "service": service},
+            "scheduler": {"spec": pod, "service": service},
             "worker": {"replicas": 1, "spec": _pod(site, name, "worker", worker, site.memory)},
         },
     }

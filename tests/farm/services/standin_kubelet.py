@@ -1,7 +1,7 @@
 """NOT a kubelet: it runs each Pod's command as a local process, and reports what becomes of it.
 
-It honours variables, Secrets, ConfigMaps and service accounts, and ignores images and limits. It stands in for the
-cluster's DNS by adding to /etc/hosts, so it needs network and mount namespaces of its own.
+It honours variables, Secrets, ConfigMaps, tokens and start-up probes, and ignores images and limits. It stands in for
+the cluster's DNS by adding to /etc/hosts, so it needs network and mount namespaces of its own.
 """
 
 import base64
@@ -11,6 +11,7 @@ import os
 import re
 import shlex
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -87,6 +88,15 @@ def report(pod, phase, waiting=None):
         pod.patch({"status": {"phase": phase, "containerStatuses": statuses}}, subresource="status")
 
 
+def has_started(pod):
+    container = pod.raw["spec"]["containers"][0]
+    if "startupProbe" not in container:
+        return True
+    ports = {each["name"]: each["containerPort"] for each in container["ports"]}
+    with socket.socket() as probe:
+        return not probe.connect_ex(("127.0.0.1", ports[container["startupProbe"]["tcpSocket"]["port"]]))
+
+
 def kill(process):
     os.killpg(process.pid, signal.SIGKILL)
     process.wait()
@@ -102,7 +112,6 @@ def main():
                 with contextlib.suppress(StopIteration, kr8s.NotFoundError):  # its Secret is yet to come
                     running[name] = launch(pods[name])
                     seen.add(name)
-                    report(pods[name], "Running")
             for name, process in list(running.items()):
                 if name not in pods:
                     kill(running.pop(name))
@@ -112,6 +121,8 @@ def main():
                         report(pods[name], "Running", "CrashLoopBackOff")
                     else:
                         report(pods[name], "Failed" if process.returncode else "Succeeded")
+                elif pods[name].raw["status"]["phase"] == "Pending" and has_started(pods[name]):
+                    report(pods[name], "Running")
             time.sleep(0.5)
     finally:
         for process in running.values():
