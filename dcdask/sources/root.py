@@ -157,7 +157,8 @@ class _Fields:
     def __init__(self, ntuple: Any) -> None:
         self._ntuple = ntuple
         self.entries: int = ntuple.num_entries
-        keys = [key for key in ntuple.keys() if not key.startswith("_collection")]  # noqa: SIM118
+        paths = (field.path for field in ntuple.all_fields)  # `keys()` takes a time that grows with their square
+        keys = [path for path in paths if path and not path.startswith("_collection")]
         parents = {key.rpartition(".")[0] for key in keys}
         self.members = dict.fromkeys(key for key in keys if key not in parents)
         self._form = functools.cache(lambda name: ntuple[name].to_akform()[0])
