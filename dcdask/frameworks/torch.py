@@ -3,11 +3,12 @@
 import contextlib
 import functools
 from collections.abc import Callable, Generator, Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from dcdask.errors import UsageError
+from dcdask.errors import UsageError, warn
 from dcdask.execution import Threads
 from dcdask.extras import require
 from dcdask.loader import Loader
@@ -23,9 +24,11 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc, name
 
     def __init__(self, loader: Loader, device: Any = None) -> None:
         self.loader, self.device = loader, _device(device)
+        self._told: int | None = None  # the length last asked for
 
     def __len__(self) -> int:
-        return len(self.loader)
+        self._told = len(self.loader)
+        return self._told
 
     def __iter__(self) -> Iterator[Any]:
         # A generator: a persistent worker dies of an error in `iter`, and reports one in `next`.
@@ -43,9 +46,18 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc, name
         return (_mapped(convert, batch) for batch in batches)
 
     @property
-    def sampler(self) -> "TorchBatches":
+    def sampler(self) -> SimpleNamespace:
         """Lightning calls `sampler.set_epoch`. Without that, the epoch after an end-of-epoch checkpoint is empty."""
-        return self
+        return SimpleNamespace(set_epoch=self._begin_for_trainer)
+
+    def _begin_for_trainer(self, epoch: int) -> None:
+        self.set_epoch(epoch)
+        if self._told is not None and len(self.loader) > self._told:
+            warn(
+                "This loader's epochs differ in length, and Lightning cuts them to the length that it read at set-up. "
+                "Pass reload_dataloaders_every_n_epochs=1, and call `set_epoch(self.current_epoch)` on the loader "
+                "in `train_dataloader`."
+            )
 
     def set_epoch(self, epoch: int) -> None:
         self.loader.set_epoch(epoch)

@@ -20,4 +20,4 @@ class PredictOptions:
     cluster: str | None = None
     """A cluster file: start workers on SLURM, HTCondor or Kubernetes."""
     progress: bool = True
-    """Show progress on a terminal or in a notebook."""
+    """Show progress on a terminal."""

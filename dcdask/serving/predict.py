@@ -95,8 +95,8 @@ def _run(executor: Executor, task: Callable[[Any], R], items: Sequence[Any], sho
     from rich.console import Console
     from rich.progress import track
 
-    console = Console(stderr=True)
-    hidden = not (shown and (console.is_terminal or console.is_jupyter))
+    console = Console(stderr=True, force_jupyter=False)
+    hidden = not (shown and console.is_terminal)
     with contextlib.closing(executor.stream(task, items)) as results:
         yield from track(results, "predicting", len(items), console=console, transient=True, disable=hidden)
 

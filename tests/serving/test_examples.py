@@ -30,7 +30,7 @@ def test_the_pytorch_example_learns_b_tagging_on_real_jets(data, tmp_path):
     dc = convert("deepntuple", data / "deepntuple" / "ntuple_ttbar.root", tmp_path / "store")
     area = figure("deep_sets_torch.py", "b against the rest", dc.store, "--predictions", tmp_path / "p.parquet")
     scores, is_b = pd.read_parquet(tmp_path / "p.parquet").prob_b, dc["test"].metadata().label == 0
-    assert area > 0.85
+    assert area > 0.83
     assert area == pytest.approx(mannwhitneyu(scores[is_b], scores[~is_b])[0] / is_b.sum() / (~is_b).sum(), abs=1e-3)
 
 

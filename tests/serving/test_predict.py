@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -268,3 +270,40 @@ def test_a_model_that_cannot_travel_is_refused_for_workers_only(dc, client, tmp_
     with pytest.raises(UsageError, match="cannot be sent"):
         dcdask.predict(dc, model, tmp_path / "out", client=client)
     assert dcdask.predict(dc, model, tmp_path / "out").tasks_run == 2
+
+
+_TAGGERS = """
+import sys
+import dcdask, jax, keras, torch
+
+dc = dcdask.open(sys.argv[1])
+keras.utils.set_random_seed(0)
+torch.manual_seed(0)
+
+class Tagger(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(2, 3)
+
+    def forward(self, batch):
+        return self.layer(torch.from_numpy(batch["jet"]))
+
+dense = keras.Sequential([keras.Input((2,)), keras.layers.Dense(3)])
+matrix = jax.numpy.ones((2, 3))
+models = [Tagger(), lambda b: dense(b["jet"])[:, : len(dc.classes)], jax.jit(lambda b: b["jet"] @ matrix)]
+print([dcdask.predict(dc, model, f"{sys.argv[2]}/{n}").tasks_run for n, model in enumerate(models)])
+"""
+
+
+@pytest.mark.slow
+def test_models_of_each_framework_resume_in_a_new_process(dc, tmp_path):
+    runs = [subprocess.run([sys.executable, "-c", _TAGGERS, dc.store, tmp_path], capture_output=True) for _ in range(2)]
+    assert [run.stdout for run in runs] == [b"[2, 2, 2]\n", b"[0, 0, 0]\n"], runs[0].stderr.decode()
+
+
+@pytest.mark.slow
+def test_the_command_starts_workers(dc, tmp_path):
+    out = tmp_path / "out.parquet"
+    done = command("predict", dc.store, write_onnx(tmp_path / "m.onnx"), "-o", out, "--workers", 1)
+    assert done.status == 0, done.err
+    np.testing.assert_allclose(pd.read_parquet(out).prob_c, linear(dc.to_numpy())[:, 2], atol=1e-5)

@@ -87,3 +87,27 @@ def test_lightning_goes_on_from_each_checkpoint(dc, tmp_path, saving, checking, 
         resumed = fit(path, enable_checkpointing=False)
         assert resumed.seen == unbroken.seen[step:], step
         assert torch.equal(resumed.layer.weight, unbroken.layer.weight)
+
+
+@pytest.mark.filterwarnings("ignore:.*(train_dataloader|LeafSpec|_pytree)")
+@pytest.mark.parametrize("reload", [0, 1])
+def test_lightning_gives_epochs_of_unequal_length_whole_or_dcdask_warns(dc, recwarn, reload):
+    import lightning
+
+    loaders = (dc.batches(max_elements=8, shuffle=True, metadata="id", seed=seed) for seed in range(99))
+    loader, seen = next(each for each in loaders if len(each) < len(each.whole_epoch(1))).torch(), []
+
+    class Counter(lightning.LightningModule):
+        def train_dataloader(self):
+            loader.set_epoch(self.current_epoch)
+            return loader
+
+        def training_step(self, batch):
+            seen.extend(ids([batch]))
+
+        def configure_optimizers(self):
+            return None
+
+    lightning.Trainer(max_epochs=2, reload_dataloaders_every_n_epochs=reload, barebones=True).fit(Counter())
+    warned = any("differ in length" in str(warning.message) for warning in recwarn)
+    assert (sorted(seen) == sorted([*range(50)] * 2), warned) == (bool(reload), not reload)
