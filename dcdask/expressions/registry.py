@@ -82,9 +82,8 @@ def _is_installed(module_name: str | None) -> bool:
     if module is None or module_name == "__main__":
         return False
     file = getattr(module, "__file__", None)
-    return (
-        file is None or "-packages" in file or file.startswith(sysconfig.get_path("stdlib")) or module_name == "dcdask"
-    )
+    is_ours = module.__name__.partition(".")[0] == "dcdask"
+    return file is None or "-packages" in file or file.startswith(sysconfig.get_path("stdlib")) or is_ours
 
 
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:

@@ -29,7 +29,7 @@ _IDENTITY = re.compile(rf"{_EVENT.pattern}|run(_?(no|number))?|lumi\w*|(\w+_)?(i
 # Known only in simulation, or no property of a row. As inputs, these would hand a model the answer.
 _NO_FEATURE = re.compile(
     r"(^|[_.])([Gg]en|GEN|LHE|[Mm]c|MC|aux)([A-Z_.]|$)|^(Particle|HLT|L1|Flag|Pileup|HTXS)[_.]|Idx\w*$|\.f[A-Z]|"
-    r"(?i:label|flavou?r|truth|target|(?<!puppi)weight|^file_|^box)"
+    r"(?i:label|flavou?r|truth|target|(?<!puppi)weight|^file_|^box|^marker|^timestamps?$)"
 )
 
 
@@ -133,24 +133,26 @@ class Guesser:
         groups: dict[tuple[str, object], list[str]] = defaultdict(list)
         for name in features:
             kind = self._types[name]
-            prefix = "features" if kind.is_scalar else _prefix(name)
+            prefix = "features" if kind.is_scalar else _prefix(name) if kind.values.ndim == 1 else name
             held = sum(len(names) for key, names in groups.items() if key[0] == prefix)
             is_full = held >= (MOST_SCALARS if kind.is_scalar else MOST_LISTS) if held else len(groups) >= MOST_INPUTS
             if is_full or (column := self._numbers(name)) is None:
                 guess.unused.append(name)
             elif column.values.ndim > 1:
-                groups[name, None].append(name)
+                groups[prefix, None].append(name)
             else:
                 groups[prefix, None if column.offsets is None else column.offsets.tobytes()].append(name)
         for (prefix, _), names in groups.items():
-            key = re.sub(r"\W+", "_", prefix).strip("_") or "values"
+            key = re.sub(r"\W+", "_", prefix or (names[0] if len(names) == 1 else "")).strip("_") or "series"
             while key in {*guess.inputs, *guess.targets, "label", "weight"} or key.endswith(("_mask", "_offsets")):
                 key += "_in"
             guess.inputs[key] = _input(names, [self._sample[name] for name in names])
 
 
 def _prefix(name: str) -> str:
-    return re.split(r"[_.]", name.lstrip("_."))[0]
+    """Empty for a name of one word, such as a recording's channel."""
+    first, *rest = re.split(r"[_.]", name.lstrip("_."))
+    return first if rest else ""
 
 
 def _bare(name: str) -> str:

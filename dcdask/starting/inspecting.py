@@ -74,9 +74,7 @@ def inspect_file(path: Listed, source: Source, patterns: Sequence[str] = ()) -> 
     """With `patterns`, only the columns whose names match one."""
     with naming(path):
         kind = "memory" if path.in_memory else format_of(path, source)
-        trees: list[str | None] = [source.tree]
-        if kind == "root" and source.tree is None:
-            trees = [*_trees(path)] or trees
+        trees: Sequence[str | None] = trees_to_choose_from(path, source) or [source.tree]
         tables = []
         for tree in trees:
             try:
@@ -110,12 +108,14 @@ def names_in(origin: RowSource) -> list[str]:
     return list(dict.fromkeys([*origin.table.names, *(name for name in origin.constants if name != "source_file")]))
 
 
-def _trees(path: Listed) -> list[str]:
-    """None for a file that is no ROOT file: opening it as a table says why."""
-    from dcdask.sources.root import trees_in
+def trees_to_choose_from(path: Listed, source: Source) -> list[str]:
+    """Those of a ROOT file for which none is named. A bad file has none: opening it as a table says why."""
+    with contextlib.suppress(DataError), reading():
+        if source.tree is None and not path.in_memory and format_of(path, source) == "root":
+            from dcdask.sources.root import trees_in
 
-    with contextlib.suppress(DataError), reading(), access.open_file(path) as file:
-        return trees_in(file)
+            with access.open_file(path) as file:
+                return trees_in(file)
     return []
 
 

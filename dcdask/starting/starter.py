@@ -8,9 +8,9 @@ from dcdask.errors import DataError, listing
 from dcdask.pipeline.source import Source
 from dcdask.pipeline.styled import styled
 from dcdask.sources.listed import Listed
-from dcdask.sources.table import format_of
+from dcdask.sources.rows import RowSource
 from dcdask.starting.guessing import Guess, Guesser
-from dcdask.starting.inspecting import inspect_file, naming, origin_of
+from dcdask.starting.inspecting import inspect_file, naming, origin_of, trees_to_choose_from
 
 _FRACTIONS = {"train": 0.8, "val": 0.1, "test": 0.1}
 _ENOUGH_ROWS = 200  # for no split to come out empty
@@ -33,12 +33,10 @@ def starter(paths: Sequence[Listed], source: Source) -> str:
     """The guesses come from the first file, and the splits from the paths of all."""
     path = paths[0]
     source, others = _with_tree(path, source)
-    with naming(path):
-        with origin_of(path, source) as origin:
-            if "Jet_hadronFlavour" in origin.table.names and not source.rows and origin.is_list("Jet_hadronFlavour"):
-                source = source.model_copy(update={"rows": "Jet"})
-        with origin_of(path, source) as origin:
-            guess = Guesser(origin, len(paths) == 1).guess()
+    with naming(path), origin_of(path, source) as origin:
+        if "Jet_hadronFlavour" in origin.table.names and not source.rows and origin.is_list("Jet_hadronFlavour"):
+            source = source.model_copy(update={"rows": "Jet"})
+        guess = Guesser(RowSource(origin.table, source, origin.constants), len(paths) == 1).guess()
         if not guess.inputs:
             raise DataError("none of its columns holds numbers that look like inputs. See `dcdask inspect`.")
     plain = [name for name in guess.inputs.get("features", {}).get("columns", []) if name.isidentifier()]
@@ -73,15 +71,14 @@ def _remark(text: str) -> str:
 
 
 def _with_tree(path: Listed, source: Source) -> tuple[Source, list[str]]:
-    """The largest tree, unless one is named; and the others."""
-    if source.tree or path.in_memory:
+    """The tree that is named, else `Events`, else the largest; and the others."""
+    trees = trees_to_choose_from(path, source)
+    if not trees:
         return source, []
-    with naming(path):
-        if format_of(path, source) != "root":
-            return source, []
-    tables = inspect_file(path, source, patterns=[""]).tables
-    best = max(tables, key=lambda table: (table.tree == "Events", table.entries))
-    return source.model_copy(update={"tree": best.tree}), [str(table.tree) for table in tables if table is not best]
+    best = "Events" if "Events" in trees else trees[0]
+    if len(trees) > 1 and best != "Events":
+        best = str(max(inspect_file(path, source, patterns=[""]).tables, key=lambda table: table.entries).tree)
+    return source.model_copy(update={"tree": best}), [tree for tree in trees if tree != best]
 
 
 def _splits(guess: Guess, paths: Sequence[Listed], source: Source) -> dict[str, Any] | None:

@@ -104,6 +104,14 @@ def test_a_starter_copes_with_rows_beyond_those_that_it_looked_at(tmp_path):
     assert len(started(file, tmp_path)) == 10_045
 
 
+def test_a_recordings_channels_form_one_input_without_its_markers(tmp_path):
+    steps = np.arange(8.0)
+    pd.DataFrame({"timestamps": steps, "TP9": steps, "AF7": -steps, "Marker0": steps > 5}).to_csv(
+        file := tmp_path / "a.csv", index=False
+    )
+    assert started(file, tmp_path, format="recording", steps=4).shapes == {"series": (4, 2), "series_mask": (4,)}
+
+
 def test_a_file_without_numbers_has_no_starter(tmp_path):
     pd.DataFrame({"word": ["a", "b"]}).to_parquet(tmp_path / "a.parquet")
     with pytest.raises(DataError, match="a.parquet: none of its columns"):
