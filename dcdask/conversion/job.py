@@ -18,6 +18,7 @@ from dcdask.pipeline.model import TRAIN
 from dcdask.sources import access
 from dcdask.sources.listed import BadMembersError, Listed
 from dcdask.sources.listing import Files, arranged, find_files
+from dcdask.sources.packs import is_packed
 from dcdask.sources.paths import samples_of
 from dcdask.sources.rows import AbsentColumnError, RowSource
 from dcdask.sources.table import open_table
@@ -82,6 +83,9 @@ class Job:
             )
         found = find_files(files, model.source)
         _check_apart(found, store)
+        if options.limit and is_packed(model.source):  # the first entries of each pack would be of one class
+            count = min(options.limit, len(found))
+            found = [found[len(found) * number // count] for number in range(count)]
         paths = arranged(found, model.source)
         if paths[0].members and model.weights and model.weights.per_sample:
             raise PipelineError("weights.per_sample: it needs files that are not packed. Use `weights.value`.")

@@ -10,9 +10,13 @@ PACK_FILES = 5_000  # at most: a few seconds of work, and little to do again whe
 _PACK_PIXELS = 16_000_000
 
 
+def is_packed(source: Source) -> bool:
+    return bool(source.format) and FORMATS[format_of("", source)].packed
+
+
 def packed(files: Sequence[Listed], source: Source) -> list[Listed]:
     """Packs of about equal size, for a format that has them."""
-    if not (files and source.format and FORMATS[format_of("", source)].packed) or files[0].in_memory:
+    if not (files and is_packed(source)) or files[0].in_memory:
         return list(files)
     height, width = source.resize or (128, 128)
     count = -(-len(files) // min(PACK_FILES, max(_PACK_PIXELS // (height * width), 1)))

@@ -78,7 +78,7 @@ def random_rotation(degrees: float | Sequence[float], *, scene: Scene = _USUAL) 
         angles = np.radians(rng.choice(degrees, rows) if np.ndim(degrees) else rng.uniform(-1, 1, rows) * degrees)
         cos, sin = np.cos(angles).round(15), np.sin(angles).round(15)  # right angles then move whole pixels
         turn, centre = np.array([[cos, -sin], [sin, cos]]).transpose(2, 0, 1), np.array(own[::-1]) / 2
-        return np.concatenate([turn, (centre - turn @ centre)[:, :, None]], axis=2), own
+        return np.dstack([turn, centre - turn @ centre]).copy(), own
 
     return _moving(draw, scene)
 
@@ -102,11 +102,10 @@ def _moving(draw: Draw, scene: Scene) -> Transform:
                 )
             out = np.empty((*values.shape[:2], *size, values.shape[4]), values.dtype)
             fill = np.array([scene.mask_fill if key in masks else scene.fill]).astype(values.dtype)
-            if key in masks or not (matrices % 1).any():
-                copy = _copy_nearest if matrices[:, 0, 1].any() else _copy_lines
-                copy(values, np.ascontiguousarray(matrices), fill, out)
+            if matrices[:, 0, 1].any():
+                _turn(values, matrices, fill, int(key not in masks), int(values.dtype.kind != "f"), out)
             else:
-                _interpolate(values, np.ascontiguousarray(matrices), fill, int(values.dtype.kind != "f"), out)
+                _copy_lines(values, matrices, fill, out)
             shape, first = list(batch[key].shape), 2 if scene.channels_first and batch[key].ndim == 4 else 1
             shape[first : first + 2] = size
             result[key] = out.reshape(shape).astype(batch[key].dtype, copy=False)
@@ -181,7 +180,8 @@ def _copy_lines(source: Array, matrices: Array, fill: Array, out: Array) -> None
 
 
 @kernels.kernel()
-def _copy_nearest(source: Array, matrices: Array, fill: Array, out: Array) -> None:
+def _turn(source: Array, matrices: Array, fill: Array, smooth: int, rounded: int, out: Array) -> None:
+    """If `smooth`, bilinear between the centres of pixels; else the nearest pixel."""
     rows, planes, height, width, channels = source.shape
     for row in range(rows):
         (xx, xy, x0), (yx, yy, y0) = matrices[row, 0], matrices[row, 1]
@@ -191,24 +191,9 @@ def _copy_nearest(source: Array, matrices: Array, fill: Array, out: Array) -> No
                 for x in range(out.shape[3]):
                     across, down = xx * (x + 0.5) + xy * (y + 0.5) + x0, yx * (x + 0.5) + yy * (y + 0.5) + y0
                     inside = 0 <= across < width and 0 <= down < height
-                    for c in range(channels):
-                        target[y, x, c] = image[int(down), int(across), c] if inside else fill[0]
-
-
-@kernels.kernel()
-def _interpolate(source: Array, matrices: Array, fill: Array, rounded: int, out: Array) -> None:
-    """Bilinear, between the centres of pixels."""
-    rows, planes, height, width, channels = source.shape
-    for row in range(rows):
-        (xx, xy, x0), (yx, yy, y0) = matrices[row, 0], matrices[row, 1]
-        for plane in range(planes):
-            image, target = source[row, plane], out[row, plane]
-            for y in range(out.shape[2]):
-                for x in range(out.shape[3]):
-                    across, down = xx * (x + 0.5) + xy * (y + 0.5) + x0, yx * (x + 0.5) + yy * (y + 0.5) + y0
-                    if not (0 <= across < width and 0 <= down < height):
+                    if not (inside and smooth):
                         for c in range(channels):
-                            target[y, x, c] = fill[0]
+                            target[y, x, c] = image[int(down), int(across), c] if inside else fill[0]
                         continue
                     left, top = int(across + 0.5) - 1, int(down + 0.5) - 1
                     u, v = across - 0.5 - left, down - 0.5 - top

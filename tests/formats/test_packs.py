@@ -100,6 +100,12 @@ def test_patterns_samples_and_listed_splits_act_on_each_member(tmp_path):
     ]
 
 
+def test_a_limit_is_spread_over_all_images(tmp_path):
+    photos(tmp_path / "in", range(4))
+    assert convert(PIPELINE, tmp_path / "in", tmp_path / "s", limit=2).to_numpy()["label"].tolist() == [0, 1]
+    assert_holds(convert(PIPELINE, tmp_path / "in", tmp_path / "s"), range(4))
+
+
 def test_equal_images_are_allowed(tmp_path, monkeypatch):
     monkeypatch.setattr("dcdask.sources.packs.PACK_FILES", 1)
     paths = [save_image(tmp_path / "in" / f"{n}.png", noise(0)) for n in range(3)]
