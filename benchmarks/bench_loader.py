@@ -1,7 +1,8 @@
 """What views, resampling, resuming, size, `memory` and a cluster cost the loader, on the `jetclass` workload."""
 
 import itertools
-import time
+import subprocess
+import sys
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +21,13 @@ options = eval(sys.argv[2])
 for _ in range(2 * bool(options)):
     for batch in dc.batches(512, shuffle=True, **options):
         pass
+"""
+CLUSTER = """
+import sys, distributed
+local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **local) as own:
+    print(own.scheduler_address, flush=True)
+    sys.stdin.read()
 """
 
 
@@ -73,9 +81,12 @@ def planning(dc: Any) -> None:
     of_sample = rng.dirichlet(np.ones(blocks.shares.shape[1]), 20)
     shares = rng.multinomial(600, of_sample[np.arange(len(blocks)) // 100 % 20]) / 600
     mixed = replace(blocks, shares=shares.astype(np.float16), dominant=shares.argmax(axis=1).astype(np.int16) - 1)
-    for name, table in ("one class a file", blocks), ("differing shares", mixed):
-        times = race({"plan": lambda table=table: first_batch(dc._of(replace(dc.view, blocks=table)))}, 3, False)
-        show(f"{table.rows.sum():.0e} rows, {name}: plan, state and first batch", times["plan"].cpu, "CPU-s", most=2)
+    tables = {"small": dc.view.blocks, "one class a file": blocks, "differing shares": mixed}
+    starts = {name: lambda own=own: first_batch(dc._of(replace(dc.view, blocks=own))) for name, own in tables.items()}
+    times = race(starts, 3, False)
+    show("len, first batch and state of the workload itself", small := times.pop("small").cpu, "CPU-s")
+    for name, timing in times.items():
+        show(f"more than that for {blocks.rows.sum():,} rows, {name}", timing.cpu - small, "CPU-s", most=2)
 
 
 def memory(dc: Any) -> None:
@@ -87,22 +98,19 @@ def memory(dc: Any) -> None:
 
 
 def cluster(dc: Any) -> None:
+    """The scheduler and the workers run in other processes, whose CPU time is not counted."""
     from distributed import Client
 
-    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
-        contestants = {"local": epoch(dc), "client": epoch(dcdask.open(dc.store, client=client))}
-        spent = dict.fromkeys(contestants, 0.0)
-        for warm, (name, run) in itertools.product([False, True, True], contestants.items()):
-            start = time.process_time()
-            run()
-            spent[name] += warm * (time.process_time() - start) / 2
-    show("trainer's CPU per jet, reading by itself", 1e6 * spent["local"] / len(dc), "us")
-    show("trainer's CPU per jet with client=, scheduler included", 1e6 * spent["client"] / len(dc), "us")
+    with subprocess.Popen([sys.executable, "-c", CLUSTER], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        address = process.stdout.readline().decode().strip()
+        with Client(address) as client:
+            ways = {"reading by itself": None, "with client=": client}
+            times = race({name: epoch(dcdask.open(dc.store, client=own)) for name, own in ways.items()}, 2)
+    for name, timing in times.items():
+        show(f"trainer's CPU per jet, {name}", 1e6 / timing.rate, "us")
 
 
 if __name__ == "__main__":
-    import sys
-
     for part in views, resuming, planning, memory, cluster:
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             part(jetclass_store())

@@ -44,8 +44,10 @@ def corpus(name: str) -> Path:
     path = CACHE / f"{name.replace(' ', '-')}-{count}x{mean}x{width}.hdf"
     if not path.exists():
         extra = {"classes": (1000, 1, "int32")}
-        with SimpleHDFWriter(str(path), dim=width or 1000, ndim=2 if width else 1, extra_type=extra) as writer:
-            for number, length in enumerate(1 + rng.gamma(4, mean / 4, count).astype(int).tolist()):
+        with SimpleHDFWriter(
+            str(draft := fresh("draft.hdf")), dim=width or 1000, ndim=2 if width else 1, extra_type=extra
+        ) as writer:
+            for number, length in enumerate(np.ceil(rng.gamma(4, mean / 4, count)).astype(int).tolist()):
                 data = (
                     rng.standard_normal((1, length, width), "f4")
                     if width
@@ -53,6 +55,7 @@ def corpus(name: str) -> Path:
                 )
                 classes = rng.integers(1000, size=(1, length), dtype="i4")
                 writer.insert_batch(data, [length], [f"corpus/{number:06d}"], {"classes": classes})
+        draft.rename(path)
     return path
 
 
@@ -83,6 +86,9 @@ def returnn_epoch(path: Path, width: int, frames: int) -> Any:
 
 
 def against_returnn() -> None:
+    from returnn.log import log
+
+    log.initialize(verbosity=[0])
     for name, (count, _, width, frames) in CORPORA.items():
         path = corpus(name)
         data = {"columns": "data", "normalize": "none"} | ({} if width else {"dtype": "int32", "layout": "squeezed"})

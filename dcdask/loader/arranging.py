@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from dcdask.columns import Array, offsets_of
-from dcdask.loader.lengths import Measures, Ruler, group_of, lists_of
+from dcdask.loader.lengths import Ruler, group_of, lists_of
 from dcdask.loader.options import LoaderOptions
 from dcdask.pipeline.contents import ROW_BYTES
 from dcdask.view import Blocks, Slab, View
@@ -37,7 +37,7 @@ def _runs(view: View, ruler: Ruler, sign: int) -> Iterator[tuple[View, Array]]:
     places: dict[int, int] = {}
     for start, stop in itertools.pairwise([0, *ends, len(view.blocks)]):
         run = view.only(slice(start, stop))
-        length, group, _ = Measures.concatenate(ruler.over(run))
+        length, group, _ = ruler.over(run)
         keys = sign * length.astype(np.int64)
         if group is not None:
             values, first, number = np.unique(group, return_index=True, return_inverse=True)

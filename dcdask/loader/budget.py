@@ -36,7 +36,7 @@ class Budget:
         self.total_rows = float(rows.sum()) / options.epochs_per_pass  # of an epoch
         self.total_bytes = float((rows * row_bytes).sum()) / options.epochs_per_pass
         # The blocks whose rows must be permuted before a window takes a part of them.
-        self.is_mixed: Array = self._mixes & ((self.keep or view.blocks).shares < 1).all(axis=1)
+        self.is_mixed: Array = np.logical_and(self._mixes, ((self.keep or view.blocks).shares < 1).all(axis=1))
         self._streams: dict[int, Streams] = {}
 
     def _rows(self) -> tuple[Array, Array]:

@@ -73,7 +73,8 @@ class Epoch:
             yield job
 
     def _assemble(self, job: list[Planned]) -> list[Any]:
-        batches, transforms, cursor = [], self.options.transforms, self.cursor
+        batches: list[Any] = []
+        transforms, cursor = self.options.transforms, self.cursor
         for step, runs in job:
             batch = self.assembler(runs)
             if not batches:

@@ -1,12 +1,13 @@
 """The few numbers of each row that arranging and packing need, read without the values of its lists."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from dcdask.columns import Array, Columns, row_count
+from dcdask.columns import Array, Columns, offsets_of, row_count
 from dcdask.errors import UsageError
 from dcdask.execution import Executor
 from dcdask.hashing import row_hash
@@ -15,7 +16,9 @@ from dcdask.pipeline.outputs import outputs, stored_name
 from dcdask.view import View
 from dcdask.view.keeping import Keeping
 from dcdask.view.slabs import PART_ROW, lengths_of
+from dcdask.view.view import fold_blocks
 
+_JOB_BYTES = 64_000_000  # of the rows, whose values are not read
 _MOST = 2**31 - 1
 
 
@@ -32,7 +35,7 @@ class Measures(NamedTuple):
         return cls(np.asarray(length), *rest)
 
     def take(self, index: Array | slice) -> "Measures":
-        return Measures(self.length[index], None if self.group is None else self.group[index])
+        return Measures(self.length[index], *(None if own is None else own[index] for own in self[1:]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,10 +56,12 @@ class Ruler:
             group = (values if values.dtype.kind in "iub" else row_hash([values], 0)).astype(np.int64)
         return Measures(length, group, self.keeping(columns).astype(np.int32) if self.keeping else None)
 
-    def over(self, view: View) -> list[Measures]:
-        """The measures of each block."""
+    def over(self, view: View) -> Measures:
+        """Of all rows, of which there must be one. Neighbouring blocks are read together."""
         names = {PART_ROW, *(lengths_of(name) for name, _ in self.lists), *filter(None, [self.group])}
-        return list(view.scan(self, names | self.keeping.names if self.keeping else names))
+        names |= self.keeping.names if self.keeping else set()
+        measure = functools.partial(fold_blocks, self, Measures.concatenate, names)
+        return Measures.concatenate(list(view.executor.stream(measure, view.jobs(_JOB_BYTES))))
 
 
 def lists_of(view: View, options: LoaderOptions) -> list[tuple[str, int]]:
@@ -88,20 +93,31 @@ def group_of(view: View, options: LoaderOptions) -> str | None:
 
 
 class Lengths:
-    """A view's measures. As many as fit a tenth of `memory` are read only once."""
+    """A view's measures. Those of as many first blocks as fit a tenth of `memory` are read only once."""
 
     def __init__(self, view: View, options: LoaderOptions, keeping: Keeping | None, reader: Executor) -> None:
         by_length = options.has_budget or options.buckets or options.order == "laplace"
         self._ruler = Ruler(lists_of(view, options) if by_length else [], group_of(view, options), keeping)
         self._view = replace(view, executor=reader)
-        self._known: dict[int, Measures] = {}
-        self._room = options.memory_bytes // 10
+        most = options.memory_bytes // 10 // (4 + 8 * bool(options.group_by) + 4 * bool(keeping))
+        self._held = int(np.searchsorted(np.cumsum(view.blocks.rows), most, side="right"))
+
+    @functools.cached_property
+    def _known(self) -> tuple[Measures, Array]:
+        return self._read(slice(self._held))
+
+    def _read(self, blocks: Array | slice) -> tuple[Measures, Array]:
+        view = self._view.only(blocks)
+        return self._ruler.over(view), offsets_of(view.blocks.rows)
 
     def of(self, blocks: Sequence[int]) -> list[Measures]:
-        lacking = sorted({block for block in blocks if block not in self._known})
-        found = dict(zip(lacking, self._ruler.over(self._view.only(np.array(lacking, np.int64))), strict=True))
-        for block, measures in found.items():
-            if self._room > 0:
-                self._room -= 200 + sum(120 + each.nbytes for each in measures if each is not None)
-                self._known[block] = measures
-        return [found.get(block) or self._known[block] for block in blocks]
+        """The measures of each of these blocks."""
+        lacking = np.unique([block for block in blocks if block >= self._held])
+        fresh = self._read(lacking) if len(lacking) else self._known
+        found = []
+        for block in blocks:
+            (measures, before), at = (
+                (self._known, block) if block < self._held else (fresh, lacking.searchsorted(block))
+            )
+            found.append(measures.take(slice(before[at], before[at + 1])))
+        return found

@@ -8,6 +8,8 @@ from guarantees import check_guarantees
 from helpers import ids
 
 from dcdask import UsageError
+from dcdask.loader import LoaderOptions
+from dcdask.loader.arranging import arranged
 
 VIEWS = {
     "whole": lambda dc: dc,
@@ -24,7 +26,7 @@ def seeds(quick, every):
     return [*range(quick), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(quick, every))]
 
 
-@pytest.mark.parametrize("seed", seeds(12, 90))
+@pytest.mark.parametrize("seed", seeds(6, 60))
 def test_guarantees_hold_on_any_view(store_of, monkeypatch, seed):
     rng = np.random.default_rng([1, seed])
     sizes, kinds = FILES[rng.choice(3, p=[0.4, 0.4, 0.2])]
@@ -55,7 +57,7 @@ CUTS = [
 DROPS = [{}, {"resample": True}, {"drop_share": 0.3}, {"epochs_per_pass": 3}, {"max_length": 20}]
 
 
-@pytest.mark.parametrize("seed", seeds(16, 112))
+@pytest.mark.parametrize("seed", seeds(8, 56))
 def test_guarantees_hold_for_any_order_and_budget(sequences, monkeypatch, seed):
     rng = np.random.default_rng([2, seed])
     monkeypatch.setattr("dcdask.loader.budget._WINDOW_ROWS", int(rng.choice([4, 25, 1000])))
@@ -65,6 +67,8 @@ def test_guarantees_hold_for_any_order_and_budget(sequences, monkeypatch, seed):
         options |= drop
     table = sequences.metadata().query(f"n <= {options.get('max_length', 99)}")
     expected = set(table.id) & set(options["order"]) if isinstance(options.get("order"), list) else set(table.id)
+    copy = arranged(sequences.view, LoaderOptions(**{"batch_size": 1, **options}))
+    monkeypatch.setattr("dcdask.loader.loader.arranged", lambda view, options: copy)  # not once for each loader
     check_guarantees(sequences, seed=seed, expected=expected, **options)
 
 

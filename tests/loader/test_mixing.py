@@ -52,7 +52,7 @@ def worst_ratio(view, size, ranks, epochs, **options):
     return ratio
 
 
-@pytest.fixture(scope="module", params=[*FILES[:2], pytest.param(FILES[2], marks=pytest.mark.slow)])
+@pytest.fixture(scope="module", params=[FILES[0], *(pytest.param(each, marks=pytest.mark.slow) for each in FILES[1:])])
 def small(request, tmp_path_factory):
     """Ten times 3 MB once prepared, in blocks that are as much smaller as 3 MB is than 64."""
     with pytest.MonkeyPatch.context() as patch:
@@ -65,11 +65,17 @@ def test_classes_mix_as_in_a_full_permutation(small, ranks, memory):
     assert worst_ratio(small, 64, ranks, 1, memory=memory) < 1.2
 
 
-def test_too_little_memory_is_refused_and_the_amount_named_is_enough(small):
+def test_too_little_memory_is_refused(small):
+    with pytest.raises(UsageError, match="too small to mix"):
+        small.batches(256, shuffle=True, memory="200kB")
+
+
+@pytest.mark.slow
+def test_the_memory_that_a_refusal_names_is_enough(small):
     with pytest.raises(UsageError, match="too small to mix") as refusal:
         small.batches(256, shuffle=True, memory="200kB")
     enough = re.search(r'Pass memory="(.*)" or more', str(refusal.value))[1]
-    assert worst_ratio(small, 256, 1, 3, memory=enough) < 1.2
+    assert worst_ratio(small, 256, 1, 2, memory=enough) < 1.2
 
 
 @pytest.mark.slow

@@ -212,7 +212,7 @@ def test_a_data_set_smaller_than_memory_is_shuffled_by_its_seed(sequences, monke
 def test_lengths_that_do_not_fit_memory_are_read_again_with_the_same_result(sequences, monkeypatch):
     options = {"max_padded": 90, "buckets": True, "resample": True, "metadata": "id", "shuffle": True}
     cached, uncached = sequences.batches(**options), sequences.batches(**options)
-    uncached._budget.lengths._room = 0
+    uncached._budget.lengths._held = 9
     assert [ids([batch]) for batch in uncached] == [ids([batch]) for batch in cached]
 
 

@@ -2,6 +2,7 @@ import itertools
 import json
 import pickle
 import random
+import shutil
 
 import pytest
 from helpers import assert_same_batch, ids
@@ -131,9 +132,15 @@ def test_a_resume_reads_only_what_remains(dc, small_windows, monkeypatch):
     assert sum(rows) <= 30
 
 
-def test_a_state_is_valid_for_a_moved_store_and_other_harmless_options(dc, tmp_path):
-    import shutil
+@pytest.mark.parametrize("options", [{"shuffle": False, "order": "sorted"}, {"group_by": "speaker"}])
+def test_a_state_is_valid_for_another_loaders_copy_of_the_rows(sequences, small_windows, options):
+    first = make(sequences, 8, **options)
+    loop = iter(first)
+    take(loop, 5)
+    assert ids(resumed(sequences, first.state_dict(), 8, threads=2, **options)) == ids(loop)
 
+
+def test_a_state_is_valid_for_a_moved_store_and_other_harmless_options(dc, tmp_path):
     first = make(dc, 10)
     head = take(first, 4)
     moved = dcdask.open(shutil.copytree(dc.store, tmp_path / "moved.zarr"))
