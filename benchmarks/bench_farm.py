@@ -37,7 +37,7 @@ def small_files() -> Path:
     folder = CACHE / f"small-{FILES}"
     if not (folder / f"{FILES - 1:06d}.root").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        with uproot.open(model := write_root(fresh("model.root"), jets(10))) as file:
+        with uproot.open(model := write_root(fresh("model.root"), jets(10, kind=[0, 1, 2] * 3 + [0]))) as file:
             data, own = model.read_bytes(), file.file.uuid.bytes
         for number in range(FILES):
             (folder / f"{number:06d}.root").write_bytes(data.replace(own, uuid.UUID(int=number + 1).bytes))

@@ -5,6 +5,7 @@ import datetime
 import json
 import os
 import time
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,7 @@ from dcdask.store.versions import Store
 if TYPE_CHECKING:
     from dcdask.execution.cluster_file import ClusterLike
     from dcdask.execution.farm import Submission
-    from dcdask.pipeline import PipelineLike
+    from dcdask.pipeline import Pipeline, PipelineLike
     from dcdask.sources.listing import Files
     from dcdask.view.stored import Location
 
@@ -71,8 +72,7 @@ def submit(
     from dcdask.execution.cluster_file import Batch, Local, load_cluster
     from dcdask.execution.farm import forwarded
     from dcdask.execution.owning import farm_of
-    from dcdask.pipeline import load_pipeline, yaml_text
-    from dcdask.sources.listing import list_files
+    from dcdask.pipeline import Pipeline, load_pipeline, shipped, yaml_text
 
     site = load_cluster(cluster)
     if isinstance(site, Local):
@@ -81,18 +81,19 @@ def submit(
     chosen = options_from(ConvertOptions, options)
     if chosen.workers is not None or chosen.scheduler:
         raise UsageError("A submitted run takes its workers from the cluster file. Leave out workers and scheduler.")
-    items = [os.fspath(item) for item in ([files] if isinstance(files, str | os.PathLike) else files)]
-    sent = {"cluster.yaml": yaml_text.dump(site.model_dump(mode="json", exclude_none=True))}
+    is_list = isinstance(files, Iterable) and not isinstance(files, str | Mapping) and not hasattr(files, "columns")
+    items = [_name(item, "files") for item in (files if is_list else [files])]  # type: ignore[union-attr]
+    name = None if isinstance(pipeline, Pipeline | Mapping) else _name(pipeline, "pipeline")
+    if chosen.stats_from is not None:
+        _name(chosen.stats_from, "stats_from")
     if isinstance(site, Batch):  # its nodes see what this machine sees, so mistakes are found now
         job = Job.of(pipeline, items, store, chosen)
         job.probe([] if job.store.exists() else job.paths, False)
-    name = os.fspath(pipeline) if isinstance(pipeline, str | os.PathLike) else None
+    sent = {"cluster.yaml": yaml_text.dump(site.model_dump(mode="json", exclude_none=True))}
     if name is None or os.path.isfile(name):
-        name, model = None, Recipe(load_pipeline(pipeline, chosen.set)).pipeline
-        sent["pipeline.yaml"] = load_pipeline(pipeline).to_yaml()
-        if not isinstance(site, Batch):  # a Pod cannot read this machine's lists
-            lists = {item for item in items if item.lower().endswith(".txt") and os.path.isfile(item)}
-            items = [path for item in items for path in (list_files(item, model.source) if item in lists else [item])]
+        name, sent["pipeline.yaml"] = None, load_pipeline(pipeline).to_yaml()
+    if not isinstance(site, Batch) and (name is None or name in shipped()):
+        items = _with_lists_read(items, Recipe(load_pipeline(pipeline, chosen.set)).pipeline)
     request = {
         "directory": os.getcwd(),
         "environment": forwarded(site),
@@ -102,6 +103,23 @@ def submit(
         "files": items,
     }
     return farm_of(site).submit_driver("dcdask.cli.submitted", sent | {"request.json": json.dumps(request)})
+
+
+def _name(thing: object, what: str) -> str:
+    if not isinstance(thing, str | os.PathLike):
+        raise UsageError(f"{what}: a job cannot take along a {type(thing).__name__}. Give a path or URL.")
+    return os.fspath(thing)
+
+
+def _with_lists_read(items: list[str], pipeline: "Pipeline") -> list[str]:
+    """A Pod cannot read this machine's lists. One that gives more than paths must be on a volume."""
+    from dcdask.sources.listing import find_files
+
+    paths: list[str] = []
+    for item in items:
+        found = find_files(item, pipeline.source) if item.lower().endswith(".txt") and os.path.isfile(item) else []
+        paths += map(str, found) if found and not any(path.values or path.companions for path in found) else [item]
+    return paths
 
 
 def _registered() -> dict[str, str]:

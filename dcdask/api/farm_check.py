@@ -15,7 +15,7 @@ from dcdask.execution.cluster_file import ClusterLike, load_cluster
 from dcdask.execution.clusters import executor_for
 from dcdask.pipeline.source import Source
 from dcdask.sources import access
-from dcdask.sources.listing import list_files
+from dcdask.sources.listing import find_files
 from dcdask.sources.table import reading
 from dcdask.store.storage import Storage
 from dcdask.store.versions import Store
@@ -28,7 +28,7 @@ def check_cluster(cluster: ClusterLike, files: Sequence[str] = (), store: str | 
     """`checks` has a line for each thing tried: `what`, and a `problem` or None."""
     settings = load_cluster(cluster).model_dump(exclude_unset=True) | {"workers": 1}
     settings.pop("workers_per_job", None)
-    paths = spread(list_files(files, Source())) if files else []
+    paths = spread(find_files(files, Source())) if files else []
     output = Store.at(store) if store else None
     if output:
         output.check_usable()

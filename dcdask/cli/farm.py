@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from dcdask.cli.common import Functions, Json, Output, failures_as_json, print_json, run_functions
+from dcdask.cli.common import Functions, Json, Output, failures_as_json, print_json, run_functions, show
 from dcdask.cli.convert import Options
 from dcdask.errors import UsageError
 
@@ -71,7 +71,7 @@ def status(store: str, /, *, as_json: Json = False) -> int:
         "files": len(latest.files),
         "skipped": latest.skipped,
     }
-    print_json(facts) if as_json else print(*_described(facts), sep="\n")
+    print_json(facts) if as_json else show("\n".join(_described(facts)))
     return int(facts["state"] in ("failed", "stalled"))
 
 
@@ -93,7 +93,7 @@ def _described(facts: dict[str, Any]) -> list[str]:
         ending = f"failed {silent:,.0f} s ago" if run["error"] else f"has been silent for {silent:,.0f} s"
         lines.append(f"{who} {ending}, at {int(progress.files_done):,}/{progress.files:,} files")
         lines += [f"  {each}" for each in (run["error"] or "If it was killed, the same command resumes.").splitlines()]
-    return ["".join(filter(str.isprintable, line)) for line in lines]
+    return lines
 
 
 @cluster.command
@@ -124,5 +124,5 @@ def check(
     else:
         print(f"A worker on {found['host']} answered after {found['seconds']} s.")
         for line in found["checks"]:
-            print(f"FAILED  {line['what']}: {line['problem']}" if line["problem"] else f"ok      {line['what']}")
+            show(f"FAILED  {line['what']}: {line['problem']}" if line["problem"] else f"ok      {line['what']}")
     return int(not found["ok"])

@@ -52,8 +52,7 @@ class HTCondorFarm(BatchFarm[HTCondor]):
     def _job(self, role: str, **keywords: Any) -> Any:
         own = {
             "batch_name": self.name,
-            "output": f"{role}-$(ClusterId).$(ProcId).out",
-            "error": f"{role}-$(ClusterId).$(ProcId).log",
+            **dict.fromkeys(["output", "error"], f"{role}-$(ClusterId).$(ProcId).log"),
             "log": "events.log",
             "transfer_executable": "false",
         }

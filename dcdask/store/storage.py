@@ -62,6 +62,9 @@ class Folder(Storage):
     """A folder on a local or shared POSIX file system."""
 
     def _refuse_outside(self, path: str) -> None:
+        folders = (path[:at] for at in range(len(self.url) + 1, len(path)) if path[at] == "/")
+        if not any(map(os.path.islink, folders)):
+            return
         if not Path(os.path.realpath(os.path.dirname(path))).is_relative_to(os.path.realpath(self.url)):
             raise StoreError(f"{path} lies behind a link that leaves the store, so it is not touched. Remove the link.")
 

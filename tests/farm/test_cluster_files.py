@@ -4,6 +4,7 @@ import pytest
 from farm_helpers import TEMPLATES
 from helpers import command
 
+import dcdask
 from dcdask.errors import UsageError
 from dcdask.execution import pods
 from dcdask.execution.cluster_file import load_cluster, seconds
@@ -106,3 +107,8 @@ def test_submit_refuses_what_cannot_run(conversion, monkeypatch, kind, more, mes
     monkeypatch.setenv("PATH", str(conversion.folder))
     done = command("submit", *conversion.arguments("--cluster", TEMPLATES / f"{kind}.yaml", *more))
     assert (done.status, message in done.err) == (2, True)
+
+
+def test_submit_refuses_data_in_memory(conversion):
+    with pytest.raises(UsageError, match="cannot take along a dict"):
+        dcdask.submit(conversion.pipeline, {"pt": [1.0]}, conversion.store, TEMPLATES / "slurm.yaml")

@@ -92,8 +92,10 @@ def finished(cluster, job):
 
 
 def test_a_submitted_run_needs_only_the_shipped_rights(cluster, conversion):
-    arguments = conversion.arguments("--cluster", site(conversion, workers=1, connect=None), "--json")
+    (listed := conversion.folder / "files.txt").write_text("in/*.root")
+    arguments = conversion.arguments("--cluster", site(conversion, workers=1, connect=None), "--json", files=listed)
     taken = json.loads(cluster.run(*DCDASK, "submit", *arguments))
+    listed.unlink()
     assert "Published version 1" in finished(cluster, taken["job"])
     conversion.assert_equals_local()
 
