@@ -16,7 +16,7 @@ ROWS = 100_000
 PIPELINE = {"inputs": {"data": {"columns": "data", "normalize": "none"}}, "metadata": "seq_tag"}
 # In a process of its own, so that its peak memory is the join's. A first, tiny join loads what is needed.
 JOIN = """
-import json, resource, sys, time
+import json, sys, time
 import dcdask
 a, b = map(dcdask.open, sys.argv[1:])
 few = a.view.only(slice(1))
@@ -44,13 +44,15 @@ def sequence_store(rows: int, shuffled: bool) -> Path:
 
 
 def join_growth() -> None:
-    measured = []
-    for rows in (ROWS, 10 * ROWS):
-        call = [sys.executable, "-c", JOIN, sequence_store(rows, False), sequence_store(rows, True)]
-        seconds, megabytes = json.loads(subprocess.run(call, check=True, stdout=subprocess.PIPE).stdout)
+    calls = {
+        rows: [sys.executable, "-c", JOIN, sequence_store(rows, False), sequence_store(rows, True)]
+        for rows in (ROWS, 10 * ROWS)
+    }
+    rounds = [[json.loads(subprocess.check_output(call)) for call in calls.values()] for _ in range(3)]
+    measured = np.median(rounds, axis=0)
+    for rows, (seconds, megabytes) in zip(calls, measured, strict=True):
         show(f"join of {rows:,} sequences with the same tags in random order", rows / seconds, "rows/CPU-s")
         show("    peak memory", megabytes, "MB")
-        measured.append((seconds, megabytes))
     time, memory = np.divide(measured[1], measured[0])
     show("join at ten times the rows: CPU time", time, "times", most=10)
     show("join at ten times the rows: peak memory", memory, "times", most=10)

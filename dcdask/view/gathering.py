@@ -114,7 +114,12 @@ def _picked(reads: Sequence[Read], first_rows: Array, index: Array, names: Colle
 
 
 def _take(columns: Columns, rows: Array) -> Columns:
-    return take(columns, slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows)
+    """A few at a time, so that the numbers of their lists' elements stay in the CPU's cache."""
+    if (np.diff(rows) == 1).all():
+        return take(columns, slice(rows[0], rows[-1] + 1))
+    longest = max(len(column.values) for column in columns.values())
+    pieces = 1 + len(rows) * longest // row_count(columns) // 65_536
+    return concatenate([take(columns, piece) for piece in np.array_split(rows, pieces)])
 
 
 def of_columns(like: View, columns: Columns, name: str) -> View:
