@@ -31,7 +31,7 @@ def info(store: Location) -> dict[str, Any]:
         "version": manifest.version,
         "time": manifest.time,
         "rows": sum(manifest.rows.values()),
-        "files": len(manifest.files),
+        "files": sum(file.entries if "members" in file.survey.get("listed", {}) else 1 for file in manifest.files),
         "stored_bytes": sum(part.nbytes for part in manifest.parts),
         "splits": manifest.rows,
         "classes": manifest.classes,

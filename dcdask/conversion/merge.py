@@ -146,7 +146,8 @@ def merged_view(
     )
     inventory, splits = summary.inventory, pipeline.split_names
     class_rows = dict(zip(splits, inventory.class_rows, strict=True))
-    refuse_empty_splits({split: int(rows.sum()) for split, rows in class_rows.items()})
+    optional = pipeline.splits.optional if pipeline.splits else []
+    refuse_empty_splits({split: int(rows.sum()) for split, rows in class_rows.items() if split not in optional})
     view = unmeasured_view(job, files, classes, inventory, executor)
     if job.lender:
         return view.with_stats(job.lender.stats.lent_to(pipeline, view.fields, classes, job.lender.name)), class_rows

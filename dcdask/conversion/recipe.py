@@ -59,7 +59,7 @@ class Recipe:
                 weights.unmatched,
                 digest(weights.per_sample.sum if weights.per_sample else None),
             ],
-            "splits": pipeline.splits and pipeline.splits.model_dump(mode="json"),
+            "splits": pipeline.splits and pipeline.splits.model_dump(mode="json", exclude={"optional"}),
         }
         parts |= {f"column {name}": self._stored(stored) for name, stored in sorted(self.contents.stored.items())}
         return {name: fingerprint(value) for name, value in parts.items()}

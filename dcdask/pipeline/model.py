@@ -22,6 +22,7 @@ class Splits(Section):
     fractions: dict[str, Annotated[float, Field(gt=0, le=1)]] | None = None
     seed: int = 0
     values: dict[str, Annotated[list[Constant], OneOrMany]] | None = None
+    optional: Annotated[list[str], OneOrMany] = Field(default_factory=list)  # splits that may be empty
 
     @property
     def names(self) -> list[str]:
@@ -36,6 +37,8 @@ class Splits(Section):
         listed = [str(value) for values in (self.values or {}).values() for value in set(values)]
         if len(set(listed)) < len(listed):
             raise refusal("a value is listed under two splits. Keep it in one.", "values")
+        if not set(self.optional) <= set(self.names) - {TRAIN}:
+            raise refusal("list only splits of this pipeline here, and not `train`.", "optional")
         if self.values and len(self.by) > 1:
             raise refusal("`values` needs a single column in `by`.", "by")
         return self

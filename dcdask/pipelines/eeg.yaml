@@ -22,4 +22,5 @@ metadata: [animal, stage, hours, name]
 
 splits:
   by: file_split
-  values: {test: [val, test]}
+  values: {val: val, test: test}
+  optional: [val, test]

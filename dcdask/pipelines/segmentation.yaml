@@ -14,4 +14,5 @@ targets:
 
 splits:
   by: file_split
-  values: {test: [val, test]}
+  values: {val: val, test: test}
+  optional: [val, test]

@@ -1,5 +1,6 @@
 """`source.files`: time, selection, a cap and a hold-out for whole files, from their paths alone."""
 
+import contextlib
 import datetime
 import math
 import re
@@ -15,7 +16,9 @@ from dcdask.hashing import text_word
 from dcdask.pipeline.source import Cap, FileChoice, HoldOut, Source, Timeline
 from dcdask.sources import access
 from dcdask.sources.listed import Listed
+from dcdask.sources.packs import is_packed
 from dcdask.sources.paths import column_of, own_values, side_by_side
+from dcdask.sources.table import content_digest
 
 # Year first, then month, day, and any of hour, minute and second: with separators, or with two digits each.
 _TIME = re.compile(r"(\d{4})" + r"(\D\d\d?|\d\d)" * 2 + r"(\D\d\d?|\d\d)?" * 3)
@@ -123,7 +126,7 @@ class _Choice:
             splits = [name or self.earlier.get(file.name) or "train" for name, file in zip(named, files, strict=True)]
             if "train" in splits:
                 return [file.with_values({"file_split": split}) for file, split in zip(files, splits, strict=True)]
-        units = dict(zip(files, self.keys(files, [hold_out.by]) if hold_out.by else files, strict=True))
+        units = dict(zip(files, self.keys(files, [hold_out.by]) if hold_out.by else self.originals(files), strict=True))
         split_of = {units[file]: split for file in files if (split := self.earlier.get(file.name))}
         for _, group in sorted(self.groups(files, hold_out.per).items()):
             own = {units[file] for file in group}
@@ -132,6 +135,20 @@ class _Choice:
             for place, unit in enumerate(sorted(own - split_of.keys(), key=lambda unit: self.lot("hold out", unit))):
                 split_of[unit] = "test" if place < lacking else "train"
         return [file.with_values({"file_split": split_of[units[file]], "drawn": True}) for file in files]
+
+    def originals(self, files: Sequence[Listed]) -> list[Listed]:
+        """For each file, the first with its content. Only packs may hold copies, and those must share a split."""
+        by_size, original = defaultdict(list), {}
+        for file in files if is_packed(self.source) and any(each.name not in self.earlier for each in files) else ():
+            with contextlib.suppress(OSError):  # the task that reads it reports the cause
+                by_size[access.stamp(file)[0]].append(file)
+        for alike in by_size.values():
+            if len(alike) > 1 and any(file.name not in self.earlier for file in alike):
+                first: dict[str, Listed] = {}
+                for file in sorted(alike):
+                    with contextlib.suppress(OSError):
+                        original[file] = first.setdefault(content_digest(file), file)
+        return [original.get(file, file) for file in files]
 
 
 def _tail(path: str, words: int) -> str:

@@ -151,9 +151,9 @@ def _weigh(pipeline: Pipeline, classes: Sequence[str], tally: Tally) -> tuple[We
         weighter = Weighter.fit(weights, weight_classes(pipeline, classes), np.column_stack([own, cell]), sums)
         sums = sums * weighter.at(own, cell)
         if weights.outside == "edge" and (lost := int(rows[cell < 0].sum())):
-            warn(
-                f"{lost:,} training row(s) have a missing value in {listing(weights.bins)}, and get weight 0. "
-                "Use fill() in `weights.bins`, or cut them in `select`."
+            raise DataError(
+                f"{lost:,} training row(s) have a missing value in {listing(weights.bins)}, and so lie in no bin. "
+                "Use fill() in `weights.bins`, cut them in `select`, or set `weights.outside` to zero."
             )
         if not sums.sum() > 0:
             raise DataError("Every training row has weight 0. Check `weights.bins` and `weights.value`.")

@@ -140,3 +140,20 @@ def test_packs_convert_on_a_cluster_and_skip_bad_members(tmp_path, client):
     paths[5].write_text("no image")
     dc = convert(PIPELINE, paths, tmp_path / "s", client=client, workers=None, skip_bad=True)
     assert_holds(dc, [0, 1, 2, 3, 4, 6, 7])
+
+
+def test_copies_of_an_image_share_a_split_also_when_added_later(tmp_path):
+    originals = photos(tmp_path / "in", range(20))
+    for round_number in range(2):
+        for path in originals:
+            shutil.copy(path, path.with_stem(f"{path.stem} copy {round_number}"))
+        dc = convert("images", tmp_path / "in", tmp_path / "s", set=["source.resize=[4, 4]"])
+        train, test = ({name[:2] for name in file_names(dc[split])} for split in ("train", "test"))
+        assert (len(train), len(test), train & test) == (16, 4, set())
+
+
+def test_folders_named_val_and_test_stay_apart(tmp_path):
+    for number, split in enumerate(["train", "val", "test"]):
+        photos(tmp_path / "in" / split, range(10 * number, 10 * number + 4 - number))
+    dc = convert("images", tmp_path / "in", tmp_path / "s", set=["source.resize=[4, 4]"])
+    assert dc.splits == {"train": 4, "val": 3, "test": 2}

@@ -136,8 +136,9 @@ def test_weight_classes_may_be_finer_than_the_labels(table, weighed):
 def test_bins_are_closed_on_the_left_and_the_last_on_both_sides(tmp_path):
     file = write_root(tmp_path / "a.root", {"x": np.array([-1, 0, 0.5, 1, 2, 2.5, np.nan])})
     pipeline = {"inputs": {"x": "x"}, "weights": {"bins": {"x": [0, 1, 2]}}}
-    with pytest.warns(DcdaskWarning, match="1 training row.* missing value in x"):
-        edge = convert(pipeline, file, tmp_path / "s.zarr")
+    with pytest.raises(DataError, match="1 training row.* missing value in x"):
+        convert(pipeline, file, tmp_path / "s.zarr")
+    edge = convert(pipeline, file, tmp_path / "s.zarr", set=["select=isfinite(x)"])
     zero = convert(pipeline, file, tmp_path / "s.zarr", set=["weights.outside=zero"])
     assert (edge.weighter.counts["all"].tolist(), zero.weighter.counts["all"].tolist()) == ([3, 3], [2, 2])
     assert (zero.to_numpy()["weight"] > 0).tolist() == [False, True, True, True, True, False, False]
