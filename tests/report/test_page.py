@@ -171,13 +171,15 @@ def test_a_version_with_other_columns_and_classes_is_compared_in_what_they_share
 
 
 @pytest.mark.slow
-def test_a_cluster_gives_the_same_page_without_this_process_reading(clean, client, monkeypatch):
+def test_a_cluster_gives_the_same_page_without_this_process_reading(clean, client, monkeypatch, tmp_path):
     def steady(report):
         return re.sub(r"\b[mp][0-9a-f]{10}\b|image[0-9a-f]{10}|<dt>this report.*?</dd>", "", report.html)
 
     expected = steady(clean.report())
     monkeypatch.setattr("dcdask.store.storage.Folder.read", None)
     assert steady(dcdask.open(clean.store, client=client).report()) == expected
+    done = command("report", clean.store, "-o", tmp_path / "a.html", "--scheduler", client.scheduler.address)
+    assert done.out.startswith("jets.zarr@1: 0 findings"), done.err
 
 
 @pytest.mark.slow
