@@ -26,7 +26,7 @@ def client():
     """A real cluster of two worker processes on loopback, shared by all tests, and never the current client."""
     from distributed import Client
 
-    settings = {"host": "127.0.0.1", "dashboard_address": None, "set_as_default": False}
+    settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "set_as_default": False}
     with_workers = Client(n_workers=2, threads_per_worker=1, **settings)
     yield with_workers
     with_workers.close()

@@ -13,6 +13,7 @@ from dcdask.columns import Array, Column, Columns, concatenate, offsets_of
 from dcdask.errors import UsageError, listing
 from dcdask.hashing import digest, fingerprint
 from dcdask.pipeline.contents import ROW_BYTES
+from dcdask.pipeline.model import TRAIN
 from dcdask.pipeline.outputs import outputs
 from dcdask.view.gathering import copied
 from dcdask.view.matching import Keys, Tags, key_column
@@ -88,7 +89,28 @@ def joined(a: View, b: View, on: On, keys: Renaming | None, tags: Tags | None, o
     available = Keys.of(b, theirs, _THEIRS)
     index = available.places(own, "Join on more columns, or filter the repeats out.")
     own.require_in(available, index >= 0, "Filter them out, or list the rows to keep in `tags`.")
-    return _attached(a, b, index, names)
+    if not (exposed := _exposed_inputs(a, b, names)):
+        return _attached(a, b, index, names)
+    if TRAIN not in a.splits:
+        raise UsageError(
+            f"The statistics of {listing(exposed)} in {_THEIRS} may have seen these held-out rows, and there is no "
+            "training row here to take new ones from. Join first and pick the split afterwards, or give both stores "
+            "the same `splits`."
+        )
+    both = _attached(a, b, index, names)
+    measured = both.split(TRAIN).measured().inputs
+    return both.with_stats(replace(both.stats, inputs=both.stats.inputs | {key: measured[key] for key in exposed}))
+
+
+def _exposed_inputs(a: View, b: View, names: Mapping[str, str]) -> list[str]:
+    """The inputs to take whose normalisation may have been learnt from rows that `a` holds out."""
+    if a.pipeline.split_names == [TRAIN] or a.pipeline.splits == b.pipeline.splits or TRAIN not in b.splits:
+        return []
+    return [
+        names[key]
+        for key, spec in b.pipeline.inputs.items()
+        if key in names and any(column.normalize in ("standard", "robust") for column in spec.resolved())
+    ]
 
 
 def key_pairs(on: On, default: Sequence[str]) -> dict[str, str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_same_batch, convert
+from helpers import PIPELINE, assert_same_batch, convert, jet_files
 from sequences import as_rows, delivered, sequences, store_of
 
 import dcdask
@@ -237,3 +237,14 @@ def test_a_join_runs_on_the_workers_of_a_cluster(speech, translations, client, m
     while list(scratch.iterdir()):  # the test's own time limit ends this
         gc.collect()
         time.sleep(0.1)
+
+
+def test_a_joined_input_is_not_normalised_by_held_out_rows(tmp_path):
+    files = jet_files(tmp_path, [60])
+    dc = convert(PIPELINE | {"splits": {"by": "id", "values": {"test": list(range(40, 60))}}}, files, tmp_path / "a")
+    extra = convert({"inputs": {"number": "id"}}, files, tmp_path / "b")
+    expected = (np.arange(60) - np.arange(40).mean()) / np.arange(40).std()
+    np.testing.assert_allclose(dc.join(extra).to_numpy()["number"][:, 0], expected, rtol=1e-6)
+    np.testing.assert_allclose(dc["train"].join(extra).to_numpy()["number"][:, 0], expected[:40], rtol=1e-6)
+    with pytest.raises(dcdask.UsageError, match="Join first"):
+        dc["test"].join(extra)
