@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import itertools
-import math
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
@@ -35,9 +34,7 @@ class Epoch:
         for deal in cursor.deals:
             cut = self._cut = kind(self._layout, deal, cut)  # type: ignore[arg-type]
         budget.check(cursor.windows, self._cut.batch_rows)
-        padded = sum(output.item_bytes * (output.length or 0) for output in assembler.preparer.outputs)
-        row_bytes = padded + budget.total_bytes / max(budget.total_rows, 1)
-        self._batch_bytes = math.ceil(self._cut.batch_rows * row_bytes) or 1  # a guess, which real batches raise
+        self._batch_bytes = 0  # of the largest so far
 
     def __len__(self) -> int:
         """With the batches of earlier deals."""
@@ -48,37 +45,43 @@ class Epoch:
         threads, closed = Threads(self.options.threads), threading.Event()
         shares = self._cut.shares(self.rank, first, self._cut.steps(self.rank) if stop is None else stop)
         windows = Threads(min(threads.threads, 1)).stream(functools.partial(self._window, closed), shares, ahead=1)
-        spare = self.options.memory_bytes // 5
-        job_bytes = min(_JOB_BYTES // 2, spare // (2 * threads.width))
-        ahead = min(max(spare // max(job_bytes, self._batch_bytes) - 1, 1), 2 * threads.width)
-        jobs = self._jobs(enumerate(_batch_runs(windows), first), job_bytes)
+        planned = enumerate(_batch_runs(windows), first)
         try:
-            with (
-                contextlib.closing(windows),
-                contextlib.closing(threads.stream(self._assemble, jobs, ahead)) as results,
-            ):
-                for batches in results:
-                    batches.reverse()
-                    while batches:
-                        yield batches.pop()
+            with contextlib.closing(windows):
+                more = True
+                while more:  # again whenever the size of batches changes how many may be made ahead
+                    more, ahead = False, self._pace(threads.width)[0]
+                    jobs = self._jobs(planned, threads.width, ahead)
+                    with contextlib.closing(threads.stream(self._assemble, jobs, ahead)) as results:
+                        for batches in results:
+                            more = True
+                            batches.reverse()
+                            while batches:
+                                yield batches.pop()
         finally:
             closed.set()
 
-    def _jobs(self, planned: Iterator[Planned], nbytes: int) -> Iterator[list[Planned]]:
-        """Small batches go to a thread together. The first jobs are short, since padding may be more than guessed."""
-        for number in itertools.count(1):
-            job = list(itertools.islice(planned, max(min(nbytes // self._batch_bytes, number, 64), 1)))
-            if not job:
-                return
+    def _pace(self, threads: int) -> tuple[int, int]:
+        """How many jobs may be made ahead, and how many batches go to a thread in one."""
+        if not self._batch_bytes:
+            return 1, 1
+        spare = self.options.memory_bytes // 5
+        together = min(max(min(_JOB_BYTES // 2, spare // (2 * threads)) // self._batch_bytes, 1), 64)
+        return min(max(spare // (together * self._batch_bytes) - 1, 1), 2 * threads), together
+
+    def _jobs(self, planned: Iterator[Planned], threads: int, ahead: int) -> Iterator[list[Planned]]:
+        """At least one, and more for as long as `ahead` is right."""
+        while job := list(itertools.islice(planned, self._pace(threads)[1])):
             yield job
+            if self._pace(threads)[0] != ahead:
+                return
 
     def _assemble(self, job: list[Planned]) -> list[Any]:
         batches: list[Any] = []
         transforms, cursor = self.options.transforms, self.cursor
         for step, runs in job:
             batch = self.assembler(runs)
-            if not batches:
-                self._batch_bytes = max(self._batch_bytes, sum(values.nbytes for values in batch.values()))
+            self._batch_bytes = max(self._batch_bytes, sum(values.nbytes for values in batch.values()), 1)
             if transforms:
                 rng = np.random.default_rng([cursor.epoch, len(cursor.deals), self.rank, step, self.options.seed])
                 for transform in transforms:

@@ -10,10 +10,13 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
+import awkward as ak
+import numpy as np
 import pytest
-from helpers import assert_same_batch, ids
+from helpers import assert_same_batch, convert, ids, write_root
 
 import dcdask
 from dcdask import DamagedStoreError, RunError, StoreError
@@ -100,6 +103,17 @@ def test_a_filter_that_changes_its_mind_is_an_error(dc, monkeypatch):
     monkeypatch.setenv("FICKLE_LIMIT", "55")
     with pytest.raises(RunError, match="same result every time"):
         list(make(view, threads=0))
+
+
+def test_batches_that_padding_makes_large_are_not_made_far_ahead(tmp_path):
+    counts = np.where(np.arange(2000) % 100, 1, 1000)  # a batch of 100 rows holds 4 kB, and is padded to 500 kB
+    file = write_root(tmp_path / "a.root", {"x": ak.unflatten(np.ones(counts.sum(), "f4"), counts)})
+    view, made = convert({"inputs": {"x": {"columns": ["x"]}}}, [file], tmp_path / "store.zarr"), []
+    loader = view.batches(100, shuffle=False, memory="10MB", threads=4, transform=lambda batch, rng: made.append(1))
+    for taken, _ in enumerate(loader, 1):
+        time.sleep(0.01)
+        assert len(made) - taken <= 3
+    assert len(made) == 20
 
 
 def test_a_loop_that_ends_early_leaves_no_thread(dc, small_windows):
