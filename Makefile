@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 PYTEST := $(BIN)/python -m pytest -q
 
-.PHONY: demo test test-slow test-faults test-cluster lint bench bench-peers
+.PHONY: demo test test-slow test-lowest test-faults test-cluster lint bench bench-peers
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
@@ -30,6 +30,16 @@ test: $(VENV)/everything
 
 test-slow: $(VENV)/everything
 	$(PYTEST) -n auto --maxprocesses 8 --dist loadfile -m 'slow and not (cluster or faults)'
+
+# At the lowest versions that pyproject.toml allows, in an environment of its own.
+test-lowest:
+	$(MAKE) VENV=.venv-lowest .venv-lowest/lowest test
+
+$(VENV)/lowest: $(VENV)/everything
+	$(BIN)/uv pip compile --quiet --python $(BIN)/python --resolution lowest-direct --no-deps \
+		--extra all --extra onnx --extra keras pyproject.toml > $@.txt
+	$(INSTALL) --requirements $@.txt
+	touch $@
 
 test-faults: $(VENV)/everything
 	$(PYTEST) -n auto --maxprocesses 8 -rP -m faults
