@@ -1,13 +1,12 @@
 """The commands that look after a store."""
 
 import contextlib
-import shlex
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict
 
 import dcdask
-from dcdask.cli.common import Functions, Json, failures_as_json, print_json, run_functions
+from dcdask.cli.common import Functions, Json, command_line, failures_as_json, print_json, run_functions, show
 
 
 def validate(
@@ -44,8 +43,8 @@ def validate(
     """
     with _working(as_json, functions):
         where = {"workers": workers, "scheduler": scheduler, "cluster": cluster}
-        result = dcdask.validate(store, repair=repair, drop=drop, sources=sources, command=_command(), **where)
-    print_json({"ok": result.ok, **asdict(result)}) if as_json else _show(result)
+        result = dcdask.validate(store, repair=repair, drop=drop, sources=sources, command=command_line(), **where)
+    print_json({"ok": result.ok, **asdict(result)}) if as_json else show(result)
     return int(not result.ok)
 
 
@@ -67,7 +66,7 @@ def log(store: str, /, *, as_json: Json = False) -> None:
         change = "".join(f" {sign}{count:,}" for sign, count in (("+", each.added), ("-", each.removed)) if count)
         facts = f"{each.time}  {each.rows:,} rows  {each.files:,} file(s){change}"
         command = each.command if len(each.command) <= 300 else each.command[:300] + " ..."
-        _show(f"{title}  {each.error}" if each.error else f"{title}  {facts}\n  {command}")
+        show(f"{title}  {each.error}" if each.error else f"{title}  {facts}\n  {command}")
 
 
 def tag(store: str, name: str, /, *, force: bool = False, delete: bool = False, as_json: Json = False) -> None:
@@ -102,7 +101,7 @@ def diff(old: str, new: str | None = None, /, *, as_json: Json = False) -> None:
     """
     with _working(as_json):
         difference = dcdask.diff(old, new)
-    print_json({"differs": bool(difference), **asdict(difference)}) if as_json else _show(difference)
+    print_json({"differs": bool(difference), **asdict(difference)}) if as_json else show(difference)
 
 
 def remove(store: str, /, *files: str, functions: Functions = (), as_json: Json = False) -> None:
@@ -116,12 +115,12 @@ def remove(store: str, /, *files: str, functions: Functions = (), as_json: Json 
         Paths, ends of paths, folders, patterns or a .txt list. The files need not exist any more.
     """
     with _working(as_json, functions):
-        left = dcdask.remove(store, files, command=_command())
+        left = dcdask.remove(store, files, command=command_line())
         difference = dcdask.diff(f"{left.store}@{left.version}")
     if as_json:
         print_json({"version": left.version, "rows": len(left), "removed": difference.removed})
     else:
-        _show(f"{difference}\nPublished version {left.version}.")
+        show(f"{difference}\nPublished version {left.version}.")
 
 
 def gc(
@@ -142,7 +141,7 @@ def gc(
     """
     with _working(as_json):
         garbage = dcdask.gc(store, keep=keep, scratch=scratch, delete=delete)
-    print_json(asdict(garbage)) if as_json else _show(garbage)
+    print_json(asdict(garbage)) if as_json else show(garbage)
 
 
 @contextlib.contextmanager
@@ -150,12 +149,3 @@ def _working(as_json: bool, functions: Functions = ()) -> Iterator[None]:
     with failures_as_json(as_json), contextlib.redirect_stdout(sys.stderr):  # users' functions may print
         run_functions(functions)
         yield
-
-
-def _command() -> str:
-    return shlex.join(["dcdask", *sys.argv[1:]])
-
-
-def _show(report: object) -> None:
-    """Paths and commands come from the store, and must not steer the terminal."""
-    print("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(report)))

@@ -13,14 +13,20 @@ import dcdask
 from dcdask.store.versions import Store
 
 SEED = 11
-# Each test runs on a few of its cases in `make test`, and on all of them in `make test-faults`.
+# Each test runs on one of its cases in `make test`, and on all of them in `make test-faults`.
 slice_and_whole = pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.faults)])
 
 
-def some(cases, whole, few=2):
+def sliced(name, values, quick):
+    """As `slice_and_whole`, for each of `values`. Only `quick` has a slice."""
+    whole = [pytest.param(value, True, marks=pytest.mark.faults) for value in values]
+    return pytest.mark.parametrize((name, "whole"), [(quick, False), *whole])
+
+
+def some(cases, whole):
     cases = list(cases)
     assert cases
-    return cases if whole else random.Random(SEED).sample(cases, min(few, len(cases)))
+    return cases if whole else [random.Random(SEED).choice(cases)]
 
 
 class Scene:

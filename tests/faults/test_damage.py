@@ -53,7 +53,7 @@ def twin_of(key, files):
 def test_damage_gives_an_error_or_the_right_rows_and_is_found_and_mended(original, tmp_path, harm, whole, tally):
     (template, rows), store = original, tmp_path / "store"
     files = dict(sorted(contents(template).items()))
-    for key in some((key for key in files if twin_of(key, files) or HARMS[harm] is not swap), whole, 1):
+    for key in some((key for key in files if twin_of(key, files) or HARMS[harm] is not swap), whole):
         shutil.rmtree(store, ignore_errors=True)
         shutil.copytree(template, store)
         HARMS[harm](store / key, store / (twin_of(key, files) or key))

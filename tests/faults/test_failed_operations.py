@@ -4,8 +4,7 @@ import errno
 import os
 import re
 
-import pytest
-from faults.scenes import slice_and_whole, some
+from faults.scenes import slice_and_whole, sliced, some
 from faults.steps import CHANGES, READS, Nth, at_each_step, steps_of
 from stores import contents
 
@@ -32,7 +31,7 @@ def layout(store):
 def fail_each(scene, kinds, code, whole, tally, lasting=False):
     scene.reset()
     recovered = set()
-    for number in some(range(len(steps_of(scene.folder, kinds, scene.act))), whole, 1):
+    for number in some(range(len(steps_of(scene.folder, kinds, scene.act))), whole):
         scene.reset()
         visitor, ending = Nth(number, failing(code), lasting), "finished"
         try:
@@ -46,20 +45,17 @@ def fail_each(scene, kinds, code, whole, tally, lasting=False):
         tally[ending] += visitor.came
 
 
-@slice_and_whole
-@pytest.mark.parametrize("command", COMMANDS)
+@sliced("command", COMMANDS, "append")
 def test_a_disk_that_is_full_from_any_step_on(scene_of, command, whole, tally):
     fail_each(scene_of(command), CHANGES, errno.ENOSPC, whole, tally, lasting=True)
 
 
-@slice_and_whole
-@pytest.mark.parametrize("command", COMMANDS)
+@sliced("command", COMMANDS, "gc")
 def test_an_io_error_in_any_write_sync_link_or_delete(scene_of, command, whole, tally):
     fail_each(scene_of(command), CHANGES, errno.EIO, whole, tally)
 
 
-@slice_and_whole
-@pytest.mark.parametrize("command", COMMANDS)
+@sliced("command", COMMANDS, "append")
 def test_an_io_error_in_any_read_of_a_source_or_the_store(scene_of, command, whole, tally):
     fail_each(scene_of(command), READS, errno.EIO, whole, tally)
 

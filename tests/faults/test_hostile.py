@@ -48,6 +48,7 @@ def change_in_every_way(store, scene):
 @pytest.mark.parametrize(
     "pattern", ["parts", "versions", "leases", "tags", "scratch", "parts/*", "parts/*/*/", "parts/*/*/label/c.0"]
 )
+@pytest.mark.slow
 def test_nothing_behind_a_link_is_written_or_deleted(store, outside, scene_of, pattern):
     dcdask.tag(store, "x")
     (store / "scratch").mkdir()
@@ -61,6 +62,7 @@ def test_nothing_behind_a_link_is_written_or_deleted(store, outside, scene_of, p
 
 
 @pytest.mark.parametrize("member", ["fingerprint", "attempt", "blocks_digest", "array"])
+@pytest.mark.slow
 def test_a_name_that_leads_outside_is_refused(store, outside, scene_of, member):
     forger = Forger(store)
     (outside / "keep").write_text("mine")
@@ -114,6 +116,7 @@ def test_a_side_file_or_block_table_runs_no_code_and_cannot_swell(store, outside
 @pytest.mark.parametrize(
     "expression", ["__import__('os').mkdir({!r})", "open({!r}, 'w')", "eval('open(%r, 1)' % {!r})"]
 )
+@pytest.mark.slow
 def test_a_stores_pipeline_runs_no_code(store, outside, scene_of, expression):
     forger = Forger(store)
     forger.manifest["pipeline"]["select"] = expression.format(str(outside / "ran"))
@@ -157,6 +160,7 @@ def test_no_description_makes_the_loader_touch_other_memory(store, trick):
 
 @pytest.mark.parametrize("name", ["zarr.json", "versions/000001.json", "parts/*/*/label/c.0"])
 @pytest.mark.parametrize("thing", ["pipe", "endless"])
+@pytest.mark.slow
 def test_a_file_that_never_ends_is_an_error(store, name, thing):
     (path := next(store.glob(name))).unlink()
     os.mkfifo(path) if thing == "pipe" else path.symlink_to("/dev/zero")

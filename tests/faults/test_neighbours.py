@@ -5,7 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from faults.scenes import slice_and_whole, some
+from faults.scenes import slice_and_whole, sliced, some
 from faults.steps import CHANGES, READS, Nth, at_each_step, steps_of
 from helpers import convert, jet_files
 from stores import WEIGHTED, assert_same_rows, everything
@@ -28,8 +28,7 @@ def interleavings(scene, first, second, whole, kinds=VISIBLE):
             yield number
 
 
-@slice_and_whole
-@pytest.mark.parametrize("command", ["convert", "append"])
+@sliced("command", ["convert", "append"], "append")
 def test_the_same_command_twice_at_once_makes_each_part_and_one_version(scene_of, command, whole, tally):
     scene = scene_of(command)
     for _ in interleavings(scene, scene.act, scene.act, whole):
@@ -88,8 +87,7 @@ def test_a_conversion_that_starts_at_any_moment_of_gc_loses_nothing(scene_of, wh
             tally["right batches"] += 1
 
 
-@slice_and_whole
-@pytest.mark.parametrize("command", ["convert", "append", "repair", "gc"])
+@sliced("command", ["convert", "append", "repair", "gc"], "gc")
 def test_a_reader_at_any_moment_of_a_writer_sees_whole_versions(scene_of, command, whole, tally):
     scene = scene_of(command)
 
@@ -142,7 +140,7 @@ def test_tasks_that_run_twice_at_once_agree_on_one_attempt(scene_of, monkeypatch
                 assert first.records == second.records
                 yield first
 
-    for _ in some(range(20), whole, 1):
+    for _ in some(range(20), whole):
         scene.reset()
         with monkeypatch.context() as patch:
             patch.setattr(storage, "write", write_together)

@@ -5,7 +5,7 @@ import shutil
 import awkward as ak
 import pyarrow.parquet
 import pytest
-from faults.scenes import slice_and_whole, some
+from faults.scenes import sliced, some
 from faults.steps import READS, Nth, at_each_step, steps_of
 from helpers import PIPELINE, assert_same_batch, convert, jets, write_root
 from stores import assert_same_rows, everything
@@ -26,13 +26,10 @@ def replace(path, data):
     path.with_suffix(".new").replace(path)
 
 
-@slice_and_whole
 @pytest.mark.usefixtures("small_blocks")
 @pytest.mark.parametrize("ending", [".root", ".parquet"])
-@pytest.mark.parametrize("fate", ["truncated", "replaced", "overwritten", "grown", "deleted"])
+@sliced("fate", ["truncated", "replaced", "overwritten", "grown", "deleted"], "overwritten")
 def test_a_source_that_changes_never_gives_a_mixture(tmp_path, ending, fate, whole, tally):
-    if not whole and (ending, fate) not in [(".root", "replaced"), (".parquet", "overwritten")]:
-        pytest.skip("in the whole campaign only")
     (tmp_path / "in").mkdir()
     path, store = tmp_path / "in" / f"jets{ending}", tmp_path / "store"
     longer = jets(250)

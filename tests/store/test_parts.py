@@ -58,6 +58,7 @@ def test_no_name_of_a_column_becomes_a_path_or_clashes(tmp_path):
     assert_same_columns(part.open(storage_at(tmp_path / "s")).read(0, 2, names), columns)
 
 
+@pytest.mark.slow
 def test_each_changed_byte_of_a_part_is_an_error(tmp_path):
     part, storage = written(tmp_path, {"x": Column(np.arange(20.0))}), storage_at(tmp_path)
     for key, data in contents(tmp_path).items():

@@ -63,6 +63,7 @@ def test_diff_names_each_kind_of_change(store, files, tmp_path):
     assert json.loads(command("diff", store, "--json").out)["differs"]
 
 
+@pytest.mark.slow
 def test_an_appended_store_does_not_differ_from_one_made_at_once(store, files, tmp_path):
     assert not dcdask.diff(store, convert(WEIGHTED, files, tmp_path / "once").store)
     assert command("diff", tmp_path / "once").status == 2
@@ -79,12 +80,14 @@ def test_remove_reads_no_source_and_equals_a_store_made_without_the_file(store, 
 
 
 @pytest.mark.parametrize("name", ["jets_00000070_2.root", "in/jets_00000070_2.root", "*_2.root", "in/*70*", "bad.txt"])
+@pytest.mark.slow
 def test_remove_takes_a_name_a_pattern_or_a_list(store, files, tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "bad.txt").write_text(f"in/{files[2].name}\n")
     assert len(dcdask.remove(store, name)) == 70
 
 
+@pytest.mark.slow
 def test_remove_refuses_what_is_unknown_ambiguous_or_everything(store, files, tmp_path):
     convert(WEIGHTED, write_root(tmp_path / "b" / files[0].name, jets(5, 500)), store, append=True)
     for names, cause in [
@@ -98,12 +101,14 @@ def test_remove_refuses_what_is_unknown_ambiguous_or_everything(store, files, tm
     assert manifest_of(store).version == 3
 
 
+@pytest.mark.slow
 def test_test_data_keeps_the_training_statistics_when_a_file_is_removed(store, tmp_path):
     files = jet_files(tmp_path / "test", [20, 25], first_id=500)
     left = dcdask.remove(convert(store, files, tmp_path / "test.zarr").store, files[0])
     assert (left.splits, manifest_of(left.store).stats) == ({"test": 25}, manifest_of(store).stats)
 
 
+@pytest.mark.slow
 def test_remove_scales_a_samples_weights_over_the_files_that_remain(tmp_path, files):
     weights = {"value": "pt", "per_sample": {"total": "xsec", "sum": "pt"}}
     samples = {"low": {"match": "*_0.root", "xsec": 1}, "high": {"match": "*_[12].root", "xsec": 5}}
@@ -112,13 +117,15 @@ def test_remove_scales_a_samples_weights_over_the_files_that_remain(tmp_path, fi
     assert batch["weight"][30:].sum() / batch["weight"][:30].sum() == pytest.approx(5)
 
 
+@pytest.mark.slow
 def test_packed_files_are_removed_whole_or_not_at_all_and_can_be_repaired(tmp_path):
     from PIL import Image
 
     for number, name in enumerate(["a/0", "a/1", "b/2"]):
         (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
         Image.new("L", (4, 4), number).save(tmp_path / "in" / f"{name}.png")
-    dc = convert({"inputs": {"image": {"columns": ["image"]}}}, tmp_path / "in", store := tmp_path / "s")
+    pipeline = {"source": {"format": "images"}, "inputs": {"image": {"columns": ["image"]}}}
+    dc = convert(pipeline, tmp_path / "in", store := tmp_path / "s")
     assert "--prune" in command("remove", store, tmp_path / "in" / "a").err
     expected = dc.to_numpy()["image"]
     flip(next(store.glob("parts/*/*/image/c.*")))

@@ -37,6 +37,7 @@ def test_repair_reads_only_the_damaged_parts_source_and_restores_every_byte(stor
     assert contents(store) == before
 
 
+@pytest.mark.slow
 def test_repair_runs_on_a_cluster(store, client):
     before = contents(store)
     flip(shard(store, 0))
@@ -44,6 +45,7 @@ def test_repair_runs_on_a_cluster(store, client):
     assert contents(store) == before
 
 
+@pytest.mark.slow
 def test_a_side_file_is_restored_after_the_bins_have_changed(store, files):
     convert(WEIGHTED, files, store, set=["weights.bins.pt=[0, 30, 60, 10000]"])
     before = contents(store)
@@ -71,6 +73,7 @@ def test_repair_fails_without_the_source_and_publishes_nothing(store, files, fat
     assert (done.status, "--drop" in done.out, manifest_of(store).version) == (1, True, 2)
 
 
+@pytest.mark.slow
 def test_a_moved_source_repairs_after_a_conversion_has_found_it(store, files, tmp_path):
     old = everything(f"{store}@1")
     flip(shard(store, 1))
@@ -93,6 +96,7 @@ def test_drop_gives_the_store_of_the_other_files_and_convert_brings_the_rows_bac
 
 
 @pytest.mark.usefixtures("small_blocks")
+@pytest.mark.slow
 def test_drop_keeps_a_files_other_parts_and_its_ledger_adds_up(tmp_path):
     pipeline, store = PIPELINE | {"select": "pt > 25"}, tmp_path / "s"
     big = write_root(tmp_path / "big.root", columns := jets(400), basket=50)
@@ -116,6 +120,7 @@ def test_repair_with_drop_drops_only_what_cannot_be_rebuilt(store, files):
     assert everything(store)["id"].tolist() == [*range(30), *range(70, 120)]
 
 
+@pytest.mark.slow
 def test_drop_refuses_to_leave_no_rows(store):
     for number in range(3):
         flip(shard(store, number))
@@ -134,6 +139,7 @@ def test_a_lost_latest_manifest_is_an_error_and_not_the_version_before(store, fi
     assert contents(store) == before
 
 
+@pytest.mark.slow
 def test_a_block_table_is_made_again_when_both_copies_are_lost(store):
     before = contents(store)
     for path in store.glob("versions/blocks-*"):
@@ -142,6 +148,7 @@ def test_a_block_table_is_made_again_when_both_copies_are_lost(store):
     assert contents(store) == before
 
 
+@pytest.mark.slow
 def test_a_version_lost_twice_is_given_up_only_by_drop_and_its_number_stays_taken(store, files):
     for path in store.glob("versions/000002.*"):
         flip(path)
@@ -173,12 +180,14 @@ def test_sources_finds_a_value_edited_in_place(tmp_path):
     assert dcdask.open(store).to_numpy()["x"].ravel().tolist() == [1.5, 9, 3.5]
 
 
+@pytest.mark.slow
 def test_an_absent_source_fails_sources_and_is_never_dropped(store, files):
     files[0].unlink()
     done = command("validate", store, "--sources", "--drop")
     assert (done.status, "no such file" in done.out, manifest_of(store).version) == (1, True, 2)
 
 
+@pytest.mark.slow
 def test_repair_needs_the_function_that_made_the_part(tmp_path, files, monkeypatch):
     store, script = tmp_path / "s", tmp_path / "functions.py"
     script.write_text("import dcdask\n@dcdask.register\ndef twice(x):\n    return 2 * x\n")
@@ -194,6 +203,7 @@ def test_repair_needs_the_function_that_made_the_part(tmp_path, files, monkeypat
     assert command("validate", store, "--repair", "--functions", script).status == 0
 
 
+@pytest.mark.slow
 def test_a_saved_view_is_mended_by_saving_it_again(store, tmp_path):
     view = dcdask.open(store).filter("pt > 40")
     expected = everything(saved := view.save(tmp_path / "saved").store)
@@ -212,3 +222,23 @@ def test_repair_leaves_a_folder_that_is_no_store_alone(tmp_path, inside):
     before = contents(tmp_path)
     assert command("validate", tmp_path, "--repair", "--drop").status == 1
     assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    "options", [{"limit": 30}, {"no_truth": True}, {"set": ["inputs.jet.normalize=robust"]}], ids=str
+)
+@pytest.mark.slow
+def test_repair_follows_the_options_of_the_conversion(tmp_path, files, options):
+    before = contents(store := convert(WEIGHTED, files[:2], tmp_path / "s", **options).store)
+    flip(shard(store, 1))
+    assert dcdask.validate(store, repair=True, sources=True)
+    assert contents(store) == before
+
+
+@pytest.mark.slow
+def test_rows_that_came_from_memory_cannot_be_rebuilt_and_repair_says_so(tmp_path):
+    import pandas as pd
+
+    convert({"inputs": {"x": ["x"]}}, pd.DataFrame({"x": [1.0, 2.0]}), store := tmp_path / "s")
+    flip(next(store.glob("parts/*/*/x/c.0")))
+    assert "memory" in dcdask.validate(store, repair=True).problems[0].outcome
