@@ -26,8 +26,10 @@ def keras_epoch(data, order):
 
 
 def adapters(dc):
-    for size, view in (512, dc), (32, dc.sample(0.2).save(fresh())):
-        loader = view.batches(size, shuffle=True)
+    """Many short epochs in turn, since the differences are smaller than the noise of one."""
+    fifth = dc.sample(0.2).save(fresh())
+    for size in (512, 32):
+        loader = fifth.batches(size, shuffle=True)
         order = np.random.default_rng(0).permutation(len(loader)).tolist()
         timings = race(
             {
@@ -35,7 +37,7 @@ def adapters(dc):
                 "torch": lambda loader=loader: sum(batch["label"].shape[0] for batch in loader.torch()),
                 "keras": functools.partial(keras_epoch, loader.keras(), order),
             },
-            rounds=5,
+            rounds=15,
         )
         plain = timings.pop("plain")
         show(f"plain loader, batches of {size} (spread {plain.spread:.0%})", plain.rate, "rows/CPU-s")

@@ -118,5 +118,6 @@ def _copy(stream: Any, batch: Any) -> tuple[Any, list[Any], Any]:
         tensors.append(_tensor(array).pin_memory().to(stream.device, non_blocking=True))
         return tensors[-1]
 
-    with torch.cuda.stream(stream):
-        return _mapped(copy, batch), tensors, stream.record_event()
+    torch.cuda.set_device(stream.device)  # for good: going back to this thread's default would take memory on GPU 0
+    torch.cuda.set_stream(stream)
+    return _mapped(copy, batch), tensors, stream.record_event()

@@ -162,3 +162,8 @@ def test_keras_may_not_deal_out_the_batches_among_processes(keras, dc):
         pytest.skip("needs Keras's distributions")
     with TwoProcesses().scope(), pytest.raises(UsageError, match="auto_shard_dataset"):
         dc.batches(8, shuffle=True).keras()[0]
+
+
+def test_fit_takes_an_endless_loader_of_tuples(keras, dc):
+    endless = with_ids(dc, 10, shuffle=True, transform=transforms.xy("jet", "id")).repeat()
+    assert fitted(keras, endless, steps_per_epoch=10, shuffle=False)["rows"] == [100] * 3

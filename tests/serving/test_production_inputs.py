@@ -246,3 +246,8 @@ def test_preprocess_names_what_is_wrong_with_the_data(dc, changed, error, messag
 def test_a_pipeline_without_statistics_cannot_preprocess():
     with pytest.raises(UsageError, match=r"needs statistics for jet\.pt"):
         dcdask.Preprocessor(PIPELINE)
+
+
+def test_a_single_number_stands_for_every_entry(dc):
+    columns = jets(6)
+    assert_same_batch(dc.preprocess(columns | {"eta": 0.5}), dc.preprocess(columns | {"eta": np.full(6, 0.5)}))
