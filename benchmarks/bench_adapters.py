@@ -37,7 +37,7 @@ def adapters(dc):
                 "torch": lambda loader=loader: sum(batch["label"].shape[0] for batch in loader.torch()),
                 "keras": functools.partial(keras_epoch, loader.keras(), order),
             },
-            rounds=15,
+            rounds=11,
         )
         plain = timings.pop("plain")
         show(f"plain loader, batches of {size} (spread {plain.spread:.0%})", plain.rate, "rows/CPU-s")
