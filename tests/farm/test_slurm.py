@@ -1,6 +1,5 @@
 """Against a real SLURM of one node."""
 
-import getpass
 import json
 import os
 import signal
@@ -183,19 +182,20 @@ def test_cluster_check_tries_one_worker(conversion):
     assert len(list(conversion.folder.glob("jobs/*/worker-*.log"))) == 1
 
 
-def test_the_scrontab_template_converts_what_has_arrived(conversion, slurm):
+def test_the_scrontab_entry_converts_what_has_arrived(conversion, slurm, queue):
+    """Debian has no scrontab, so this submits the job that it makes: the entry's options, and its command."""
     site(conversion, workers=1)
     conversion.pipeline.write_text(conversion.pipeline.read_text().replace("gated(pt)", "pt"))
     for path in conversion.files:
         os.utime(path, (0, 0))
-    table = (TEMPLATES / "scrontab").read_text().replace("17 * ", "* * ")
-    table = table.replace("/opt/dcdask/bin/dcdask", " ".join(DCDASK)).replace("/data/training", str(conversion.folder))
-    (conversion.folder / "scrontab").write_text(table.replace("/data/incoming", "in"))
-    slurm.run("scrontab", conversion.folder / "scrontab")
-    try:
-        log = conversion.folder / "runs.jsonl"
-        line = until(lambda: log.exists() and log.read_text(), 180)
-    finally:
-        slurm.run("scrontab", "-r", "-u", getpass.getuser())
-    assert json.loads(line)["published"]
+    table = (TEMPLATES / "scrontab").read_text().replace("/opt/dcdask/bin/dcdask", " ".join(DCDASK))
+    *options, entry = (
+        table.replace("/data/training", str(conversion.folder)).replace("/data/incoming", "in").splitlines()
+    )
+    script = ["#!/bin/sh", *(line.replace("#SCRON", "#SBATCH") for line in options), entry.split(maxsplit=5)[5]]
+    (conversion.folder / "job").write_text("\n".join(script))
+    slurm.run("sbatch", "--export=SLURM_CONF", conversion.folder / "job")
+    until(lambda: not queue())
+    assert (conversion.folder / "dcdask.log").read_text() == ""
+    assert json.loads((conversion.folder / "runs.jsonl").read_text())["published"]
     conversion.assert_equals_local(conversion.folder / "jets.zarr")
