@@ -66,12 +66,8 @@ def resuming(dc: Any) -> None:
     state = loader.state_dict()
     starts = {"start": None, "resume": state}
     times = race({name: lambda own=own: first_batch(dc, own, memory="200MB") for name, own in starts.items()}, 9)
-    show(
-        "first batch of a resume at 90%, over that of the epoch",
-        times["resume"].cpu / times["start"].cpu,
-        "times",
-        most=1.2,
-    )
+    ratio = times["resume"].cpu / times["start"].cpu
+    show("first batch of a resume at 90%, over that of the epoch", ratio, "times", most=1.2)
 
 
 def planning(dc: Any) -> None:

@@ -43,17 +43,11 @@ def corpus(name: str) -> Path:
     (count, mean, width, _), rng = CORPORA[name], np.random.default_rng(0)
     path = CACHE / f"{name.replace(' ', '-')}-{count}x{mean}x{width}.hdf"
     if not path.exists():
-        extra = {"classes": (1000, 1, "int32")}
-        with SimpleHDFWriter(
-            str(draft := fresh("draft.hdf")), dim=width or 1000, ndim=2 if width else 1, extra_type=extra
-        ) as writer:
+        draft, extra = fresh("draft.hdf"), {"classes": (1000, 1, "int32")}
+        with SimpleHDFWriter(str(draft), dim=width or 1000, ndim=2 if width else 1, extra_type=extra) as writer:
             for number, length in enumerate(np.ceil(rng.gamma(4, mean / 4, count)).astype(int).tolist()):
-                data = (
-                    rng.standard_normal((1, length, width), "f4")
-                    if width
-                    else rng.integers(1000, size=(1, length), dtype="i4")
-                )
-                classes = rng.integers(1000, size=(1, length), dtype="i4")
+                tokens, classes = rng.integers(1000, size=(2, 1, length), dtype="i4")
+                data = rng.standard_normal((1, length, width), "f4") if width else tokens
                 writer.insert_batch(data, [length], [f"corpus/{number:06d}"], {"classes": classes})
         draft.rename(path)
     return path
@@ -76,9 +70,8 @@ def returnn_epoch(path: Path, width: int, frames: int) -> Any:
         batches, rows = dataset.generate_batches(recurrent_net=True, batch_size=frames, max_seqs=MAX_SEQS), 0
         while batches.has_more():
             (batch,) = batches.peek_next_n(1)
-            rows += len(
-                batch_to_raw_dict(batch, dataset=dataset, extern_data=extern, data_keys=["data", "classes"])["data"]
-            )
+            arrays = batch_to_raw_dict(batch, dataset=dataset, extern_data=extern, data_keys=["data", "classes"])
+            rows += len(arrays["data"])
             batches.advance(1)
         return rows
 
