@@ -141,9 +141,11 @@ def broadcast(columns: Sequence[tuple[str, Column]]) -> list[Column]:
     first_name, first = lists[0]
     for name, column in lists[1:]:
         _check_aligned(first_name, first, name, column)
-    counts = np.diff(first.offsets) if len(lists) < len(columns) else None  # type: ignore[arg-type]
+    if len(lists) == len(columns) or first.offsets is None:
+        return [column for _, column in columns]
+    counts = np.diff(first.offsets)
     return [
-        first.with_values(np.repeat(column.values, counts, axis=0)) if column.offsets is None else column  # type: ignore[arg-type]
+        first.with_values(np.repeat(column.values, counts, axis=0)) if column.offsets is None else column
         for _, column in columns
     ]
 

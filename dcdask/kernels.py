@@ -136,7 +136,7 @@ def moments(values: Array, out: Array) -> None:
         count, total = 0, 0.0
         for i in range(len(row)):
             x = np.float64(row[i])
-            count += abs(x) < np.inf
+            count += 1 if abs(x) < np.inf else 0
             total += x if abs(x) < np.inf else 0.0
         mean = total / max(count, 1)
         squares = 0.0
@@ -195,6 +195,26 @@ def _prefetch(context: Any, address: Any) -> Any:
     return numba.void(numba.int64), emit
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _stream_line(context: Any, target: Any, source: Any) -> Any:
+    """Copy 64 bytes past the cache, so that the processor need not first read what they replace."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        target, source = (builder.inttoptr(each, ir.VectorType(ir.IntType(64), 8).as_pointer()) for each in args)
+        store = builder.store(builder.load(source, align=1), target, align=64)
+        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+
+    return numba.void(numba.int64, numba.int64), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _finish_streaming(context: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.fence("seq_cst")
+
+    return numba.void(), emit
+
+
 @kernel()
 def gather(lists: Array, item: int, padding: Array, wrap: int, out: Array, mask: Array) -> None:
     """Copy lists from wherever they lie into `out`, cut or padded to its length.
@@ -204,8 +224,11 @@ def gather(lists: Array, item: int, padding: Array, wrap: int, out: Array, mask:
     (planes, as many bytes or more). With `wrap`, a list's own items pad it. `mask` is (rows, length).
     """
     rows, planes, size = out.shape
-    target, blank = np.int64(out.ctypes.data), np.int64(padding.ctypes.data)
+    first, blank, row_bytes = np.int64(out.ctypes.data), np.int64(padding.ctypes.data), planes * size
+    streamed = first % 64 == 0 and row_bytes % 64 == 0 and 512 <= row_bytes <= 32768
+    draft = np.empty(row_bytes * streamed, np.uint8)
     for row in range(rows):
+        target = np.int64(draft.ctypes.data) if streamed else first + row * row_bytes
         source, stride, used = lists[row, 0], lists[row, 1], min(lists[row, 2] * item, size)
         real, count = mask[row], lists[row, 2]
         for i in range(len(real)):
@@ -222,6 +245,9 @@ def gather(lists: Array, item: int, padding: Array, wrap: int, out: Array, mask:
             else:
                 _copy(target + used, blank + plane * padding.shape[1] + used, size - used)
             target += size
+        for at in range(0, len(draft), 64):
+            _stream_line(first + row * row_bytes + at, np.int64(draft.ctypes.data) + at)
+    _finish_streaming()
 
 
 @kernel()

@@ -71,7 +71,7 @@ class OpenFile:
 
 @contextlib.contextmanager
 def opened(recipe: Recipe, task: Task) -> Iterator[OpenFile]:
-    path = Listed.of(task.path, task.file and task.file.survey)
+    path = Listed.of(task.path, task.file.survey if task.file else None)
     constants = recipe.constants(path)
     with reading():
         stamp = path.stamp()

@@ -95,7 +95,7 @@ class Normaliser:
                 present = ~is_missing(values, treatment.missing)
                 values = np.where(present, values, values.dtype.type(0))
             else:
-                present = np.True_
+                present = np.ones((1, 1), bool)
             target = table[:, first : first + values.shape[1]]
             if np.isinf(low) and np.isinf(high):
                 target[...] = exact(values, out.dtype, name)

@@ -82,7 +82,7 @@ def test_jetclass(tmp_path):
     sizes = ["--files", "3", "--entries", "300"]
     subprocess.run([sys.executable, CHECKOUT / "benchmarks" / "make_jets.py", "jetclass", tmp_path, *sizes], check=True)
     dc = convert("jetclass", tmp_path / "files.txt", tmp_path / "store")
-    arrays = uproot.concatenate({file: "tree" for file in sorted(tmp_path.glob("*.root"))}, library="np")
+    arrays = uproot.concatenate(dict.fromkeys(sorted(tmp_path.glob("*.root")), "tree"), library="np")
     rows = {"points": [], "features": [], "vectors": []}
     for row in range(900):
         p = {name.removeprefix("part_"): values[row] for name, values in arrays.items()}
