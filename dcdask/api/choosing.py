@@ -35,7 +35,7 @@ class Choosing(Facade):
         """Two disjoint views, both with the statistics of the first.
 
         Rows that agree in `by` (default: the pipeline's) stay together. `stratify` is an expression, or True
-        for the label, for each of whose values the fraction holds exactly.
+        for the label, for each of whose values the fraction holds to within one key.
         """
         fraction, seed = _number("The fraction", fraction), whole_number("seed", seed, 0)
         first, second = choosing.random_split(self.view, fraction, by, stratify, seed)

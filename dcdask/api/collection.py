@@ -6,7 +6,6 @@ from typing import Any
 
 from dcdask.api.arrays import Arrays
 from dcdask.api.batches import Batches
-from dcdask.api.choosing import Choosing
 from dcdask.api.composing import Composing
 from dcdask.api.display import Display
 from dcdask.api.file_lists import FileLists
@@ -24,7 +23,7 @@ from dcdask.view.saving import save
 from dcdask.view.stored import Location, read_version, view_of
 
 
-class DataCollection(Tables, Arrays, Choosing, Composing, Serving, Display, FileLists):
+class DataCollection(Tables, Arrays, Composing, Serving, Display, FileLists):
     """Rows with their statistics. Every call that chooses rows returns another collection, and copies nothing."""
 
     __iter__ = None  # or Python would try dc[0], dc[1], ...

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 from dcdask.api.base import Facade
+from dcdask.api.choosing import Choosing
 from dcdask.errors import UsageError, listing, suggest
 from dcdask.loader.options import whole_number
 from dcdask.view import joining, mixing, sorting
@@ -17,7 +18,7 @@ from dcdask.view.segments import segmented
 F = TypeVar("F", bound=Facade)
 
 
-class Composing(Facade):
+class Composing(Choosing):
     def segments(
         self, size: int, step: int | None = None, *, keys: str | Sequence[str] | None = None, tails: bool = True
     ) -> Self:
@@ -46,13 +47,15 @@ class Composing(Facade):
         tags: Tags | None = None,
         other_tags: Tags | None = None,
         targets: bool = True,
+        stats_from: Facade | None = None,
     ) -> Self:
         """Each row with the inputs, targets and metadata of the row of `other` that has the same key.
 
         `on` is a column, several, or `{own: other's}`; by default, rows match that come from the same entry.
         `keys` lists what to take, or maps it to new names. `tags` chooses and orders rows as in `take`, and
         `other_tags` gives what each is called in `other`. The columns of a DataFrame become metadata and, unless
-        `targets` is False, those of numbers become targets too.
+        `targets` is False, those of numbers become targets too. `stats_from`, the same join of training data, lends
+        its statistics.
         """
         import pandas as pd
 
@@ -63,7 +66,8 @@ class Composing(Facade):
             view, keys = frame_view(self.view, pd.DataFrame(other), own, keys, targets)
         else:
             raise UsageError('join takes a collection, or a DataFrame and its key: dc.join(frame, on="seq_tag").')
-        return self._of(joining.joined(self.view, view, on, keys, tags, other_tags))
+        both = self._of(joining.joined(self.view, view, on, keys, tags, other_tags, lent=stats_from is not None))
+        return both if stats_from is None else both.with_stats(stats_from)
 
 
 def mix(
@@ -73,12 +77,12 @@ def mix(
     keys: Mapping[str, Renaming] | None = None,
     origin: str = "origin",
     order: str = "sequential",
-    redraw: bool = True,
+    redraw: bool = False,
     seed: int = 0,
 ) -> F:
     """The rows of several collections, with the column `origin` naming each row's.
 
-    With `shares`, each epoch draws rows in these proportions; `redraw=False` draws them once instead. `keys` gives,
+    With `shares`, rows are drawn in these proportions. `redraw=True` keeps all, and draws each epoch. `keys` gives,
     for a collection, the inputs and targets to take, or maps them to new names. A key that a collection lacks is an
     empty list or a missing value in its rows. `order` is the stored one: "sequential", "reversed" (the last
     collection first) or "random".
@@ -86,6 +90,8 @@ def mix(
     named = isinstance(collections, Mapping) and all(isinstance(name, str) for name in collections)
     if not named or not collections or not all(isinstance(each, Facade) for each in collections.values()):
         raise UsageError('mix takes collections by name, such as dcdask.mix({"signal": a, "background": b}).')
+    if not isinstance(origin, str):
+        raise UsageError(f"origin names a column. Give text, in place of {origin!r:.60}.")
     if order not in mixing.ORDERS:
         raise UsageError(f"There is no order '{order}'. {suggest(str(order), mixing.ORDERS)}")
     if keys is not None and not (isinstance(keys, Mapping) and keys.keys() <= collections.keys()):

@@ -1,5 +1,6 @@
 """A collection's statistics, rows and files as DataFrames."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ class Tables(Facade):
         index = pd.MultiIndex.from_tuples(list(lines), names=["input", "column"])
         return pd.DataFrame(list(lines.values()), index, names, float).astype({"count": "int64", "missing": "int64"})
 
-    def metadata(self, *more: str) -> Any:
+    def metadata(self, *more: str | Sequence[str]) -> Any:
         """A line for each row, in stored order: the pipeline's metadata, provenance, label, split and `more`."""
         import pandas as pd
 
@@ -32,7 +33,7 @@ class Tables(Facade):
         own = [name for name in view.row_key if name != "source_id"]
         names = [
             *Contents(view.pipeline).metadata,
-            *more,
+            *(name for each in more for name in ([each] if isinstance(each, str) else each)),
             "source_file",
             *own,
             *["label"] * bool(view.pipeline.labels),

@@ -11,7 +11,7 @@ import numpy as np
 from dcdask.columns import Array, Columns, row_count
 from dcdask.errors import UsageError
 from dcdask.view import View
-from dcdask.view.choosing import Formula
+from dcdask.view.formula import Formula
 
 MOST_CURVES = 10  # as many as there are colours that everyone can tell apart
 _MOST_VALUES = 100_000

@@ -13,7 +13,7 @@ from dcdask.pipeline import Contents
 from dcdask.pipeline.outputs import channel_count, outputs
 from dcdask.stats.missing import is_missing
 from dcdask.view import View
-from dcdask.view.choosing import Formula
+from dcdask.view.formula import Formula
 
 MOST_CHANNELS = 16  # an array with more, such as an embedding, gets one histogram for them all
 

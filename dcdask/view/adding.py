@@ -1,5 +1,7 @@
 """The rows of two views as one."""
 
+import functools
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,8 +13,9 @@ from dcdask.errors import DataError, UsageError, listing
 from dcdask.expressions import parse
 from dcdask.expressions.parse import Node
 from dcdask.pipeline import Contents, Pipeline
+from dcdask.pipeline.model import PROVENANCE, TRAIN
 from dcdask.view.blocks import Blocks, Mixture
-from dcdask.view.matching import row_hashes, values_at
+from dcdask.view.matching import Keys, values_at
 from dcdask.view.recasting import Recast
 from dcdask.view.view import View
 
@@ -33,13 +36,42 @@ def added(a: View, b: View) -> View:
             "Write `a + b.with_stats(a)`, then call `recompute_stats()` on the sum if it should have its own."
         )
     for ours, theirs in _suspects(a, b):
-        if len(shared := np.flatnonzero(np.isin(row_hashes(ours, a.row_key), row_hashes(theirs, a.row_key)))):
-            path, entry = values_at(ours, ["source_file", "source_entry"], int(shared[0]))
+        if shared := _shared(ours, Keys.of(ours, a.row_key, "a"), Keys.of(theirs, a.row_key, "b")):
             raise UsageError(
-                f"Cannot add views that overlap: {len(shared):,} rows, such as entry {entry} of {path}, are in both, "
-                "and would come twice in an epoch. Filter them out of one view."
+                f"Cannot add views that overlap: {shared}, are in both, and would come twice in an epoch. "
+                "Filter them out of one view."
             )
     return chained(_cast(a, fields), _cast(b, fields))
+
+
+def require_held_out(views: Mapping[str, View]) -> None:
+    """Refuses views of which one trains on a row that another holds out."""
+    files = {name: {file.identity for file in view.files} for name, view in views.items()}
+    openings = {name: {slab.shelf.opening for slab in view.slabs} for name, view in views.items()}
+
+    @functools.cache
+    def keys(name: str, split: str, key: tuple[str, ...]) -> Keys:
+        return Keys.of(views[name].split(split), key, name)
+
+    for (ours, a), (theirs, b) in itertools.permutations(views.items(), 2):
+        if files[ours].isdisjoint(files[theirs]) or len(openings[ours] | openings[theirs]) == 1:
+            continue
+        key = tuple(name for name in PROVENANCE if name in a.row_key and name in b.row_key)
+        for split in (name for name in b.splits if name != TRAIN and TRAIN in a.splits):
+            if shared := _shared(a.split(TRAIN), keys(ours, TRAIN, key), keys(theirs, split, key)):
+                raise UsageError(
+                    f"{shared}, are in the split '{TRAIN}' of '{ours}' and in '{split}' of '{theirs}', so a model "
+                    "would be tested on what it was trained on. Convert both with the same `splits`, or filter "
+                    "those rows out."
+                )
+
+
+def _shared(view: View, ours: Keys, theirs: Keys) -> str:
+    """Says which of the view's rows, whose keys are `ours`, the other side has too. Empty for none."""
+    if not len(rows := np.flatnonzero(theirs.places(ours) >= 0)):
+        return ""
+    path, entry = values_at(view, ["source_file", "source_entry"], int(rows[0]))
+    return f"{len(rows):,} rows, such as entry {entry} of {path}"
 
 
 def chained(a: View, b: View) -> View:

@@ -1,22 +1,24 @@
 """Views of some of a view's rows: by an expression, or at random."""
 
 import functools
+import math
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from dcdask.columns import Array, Columns, row_count, take
+from dcdask.columns import Array, Columns, take
 from dcdask.errors import UnknownNameError, UsageError, listing, suggest
-from dcdask.expressions import Program, Scope
 from dcdask.hashing import digest, fingerprint, row_hash, text_word, unit_interval
 from dcdask.pipeline import Contents
 from dcdask.pipeline.model import key_columns
+from dcdask.view.formula import Formula
 from dcdask.view.slabs import SHARE, Step, lengths_of
 from dcdask.view.view import View
 
 By = str | Sequence[str] | None
+_SMALL_STRATUM = 30  # keys
 
 
 class Choice(Step):
@@ -34,32 +36,6 @@ class Choice(Step):
         keep = self.keeps(columns)
         wanted = {name: columns[name] for name in names}
         return wanted if keep.all() else take(wanted, np.flatnonzero(keep))
-
-
-class Formula:
-    """An expression of a view's stored columns, and of definitions that can be computed from them."""
-
-    def __init__(self, view: View, text: str) -> None:
-        if not isinstance(text, str):
-            raise UsageError(f'Give an expression as text, such as "jet_pt > 30", in place of {text!r:.60}.')
-        self.text = text
-        self.stored = {name: name for name in view.columns} | Contents(view.pipeline).metadata
-        definitions = {name: value for name, value in view.pipeline.define.items() if name not in self.stored}
-        self.program = Program([text], definitions)
-        for name in sorted(self.program.names - self.stored.keys()):
-            raise UnknownNameError(
-                f"The store has no column '{name}', which \"{text}\" needs. {suggest(name, self.stored)} "
-                "To keep another column, add it to the pipeline's `metadata`."
-            )
-        self.names = frozenset({"source_entry", *(self.stored[name] for name in self.program.names)})
-        self.scope({name: view.fields[name].empty() for name in self.names}).evaluate(text)
-
-    def scope(self, columns: Columns) -> Scope:
-        return Scope(self.program, row_count(columns), lambda name: columns[self.stored[name]])
-
-    def __call__(self, columns: Columns) -> Array:
-        """One value for each row."""
-        return self.scope(columns).scalar(self.text)
 
 
 class Filter(Choice):
@@ -122,15 +98,21 @@ class InBucket(Choice):
 
 
 class WithinShare(Choice):
-    def __init__(self, partition: Partition) -> None:
-        self.partition, self.names = partition, frozenset({SHARE, *partition.keys})
+    """Keeps the rows whose lot, a random number over their share, is below `limit`."""
+
+    def __init__(self, partition: Partition, limit: float = math.inf) -> None:
+        self.partition, self.limit, self.names = partition, limit, frozenset({SHARE, *partition.keys})
 
     @property
     def key(self) -> str:
-        return fingerprint("share", self.partition.keys, self.partition.seed)
+        return fingerprint("share", self.partition.keys, self.partition.seed, self.limit)
+
+    def lots(self, columns: Columns) -> Array:
+        with np.errstate(all="ignore"):
+            return unit_interval(self.partition.hashes(columns)) / columns[SHARE].values
 
     def keeps(self, columns: Columns) -> Array:
-        return unit_interval(self.partition.hashes(columns)) < columns[SHARE].values
+        return self.lots(columns) < self.limit
 
 
 def filtered(view: View, text: str) -> View:
@@ -149,11 +131,17 @@ def sampled(view: View, fraction: float, seed: int) -> View:
 
 
 def drawn(view: View, seed: int) -> View:
-    """One draw, for good, of the rows that the shares of a mix would draw for each epoch."""
+    """One draw, for good, of as many rows of each split as the shares of a mix call for."""
     if SHARE not in view.fields:
         return view
+    every, steps = WithinShare(_partition(view, view.row_key, seed, [], None)), {}
+    for name in view.splits:
+        split = view.split(name)
+        count, lots = round(split.expected_rows), np.concatenate([*split.scan(every.lots, every.names), [math.inf]])
+        lots.partition(count)
+        steps[name] = WithinShare(every.partition, float(lots[count]))
     fields = {name: own for name, own in view.fields.items() if name != SHARE}
-    return view.then(WithinShare(_partition(view, view.row_key, seed, [], None)), fields=fields, draws=view.draws + 1)
+    return view.then_by_split(steps, fields=fields, draws=view.draws + 1)
 
 
 def random_split(view: View, fraction: float, by: By, stratify: bool | str | None, seed: int) -> tuple[View, View]:
@@ -221,9 +209,11 @@ def _partition(
     formula = Formula(view, "label" if stratify is True else stratify)
     found = _first_of_each(list(view.scan(functools.partial(_strata, partition, formula), {*keys, *formula.names})))
     hashes, strata = found[np.lexsort(found.T)].T
-    _, starts, sizes = np.unique(strata, return_index=True, return_counts=True)
+    words, starts, sizes = np.unique(strata, return_index=True, return_counts=True)
     rank = np.arange(len(hashes)) - np.repeat(starts, sizes)
-    wanted = np.searchsorted(edges, (rank + 0.5) / np.repeat(sizes, sizes), side="right")
+    # Small strata round at random: all rounding one way, many of them would tilt the whole split.
+    offsets = np.where(sizes < _SMALL_STRATUM * len(edges), unit_interval(row_hash([words], partition.seed)), 0.5)
+    wanted = np.searchsorted(edges, (rank + np.repeat(offsets, sizes)) / np.repeat(sizes, sizes), side="right")
     differ = np.flatnonzero(wanted != partition.buckets(hashes))
     differ = differ[np.argsort(hashes[differ])]
     return replace(partition, moved=hashes[differ], moved_to=wanted[differ])

@@ -4,7 +4,7 @@ The other view's rows are copied into the order of ours. Ours stay where they ar
 """
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +15,7 @@ from dcdask.hashing import digest, fingerprint
 from dcdask.pipeline.contents import ROW_BYTES
 from dcdask.pipeline.model import TRAIN
 from dcdask.pipeline.outputs import outputs
-from dcdask.view.gathering import copied
+from dcdask.view.gathering import copied, split_numbers
 from dcdask.view.matching import Keys, Tags, key_column
 from dcdask.view.pooling import pooled_columns
 from dcdask.view.recasting import Recast
@@ -69,8 +69,17 @@ class Attach(Step):
         return concatenate(found)
 
 
-def joined(a: View, b: View, on: On, keys: Renaming | None, tags: Tags | None, other_tags: Tags | None) -> View:
-    """Each row of `a` with the batch keys of the row of `b` that has its key."""
+def joined(
+    a: View,
+    b: View,
+    on: On,
+    keys: Renaming | None,
+    tags: Tags | None,
+    other_tags: Tags | None,
+    *,
+    lent: bool = False,
+) -> View:
+    """Each row of `a` with the batch keys of the row of `b` that has its key. `lent`: the caller sets statistics."""
     pairs = key_pairs(on, b.row_key)
     ours, theirs = [key_column(a, name) for name in pairs], [key_column(b, name) for name in pairs.values()]
     if (tags is not None and len(pairs) > 1) or (tags is None and other_tags is not None):
@@ -80,32 +89,35 @@ def joined(a: View, b: View, on: On, keys: Renaming | None, tags: Tags | None, o
         a, places = taken(a, next(iter(pairs)), tags)
     if other_tags is None:
         _check_comparable(a, b, ours, theirs)
-        own = Keys.of(a, ours, _OURS)
+        index = _matched(Keys.of(a, ours, _OURS), b, theirs)
     else:
         own = Keys.listed(other_tags, b.fields[theirs[0]], "other_tags")
         if len(own.hashes) != (count := places.max(initial=-1) + 1):
             raise UsageError(f"There are {count:,} tags and {len(own.hashes):,} other_tags. Give one for each tag.")
-        own = own[places]
-    available = Keys.of(b, theirs, _THEIRS)
-    index = available.places(own, "Join on more columns, or filter the repeats out.")
-    own.require_in(available, index >= 0, "Filter them out, or list the rows to keep in `tags`.")
-    if not (exposed := _exposed_inputs(a, b, names)):
+        index = _matched(own[places], b, theirs)
+    if lent or not (learnt := _learnt_inputs(b, names)) or _keeps_statistics(a, b, index):
         return _attached(a, b, index, names)
     if TRAIN not in a.splits:
         raise UsageError(
-            f"The statistics of {listing(exposed)} in {_THEIRS} may have seen these held-out rows, and there is no "
-            "training row here to take new ones from. Join first and pick the split afterwards, or give both stores "
-            "the same `splits`."
+            f"The two collections are split differently, so {listing(learnt)} must be normalised by the training rows "
+            "of the join, and there are none here. Join first and pick the split afterwards; or, for test data, "
+            "give the join of the training data as `stats_from`."
         )
     both = _attached(a, b, index, names)
     measured = both.split(TRAIN).measured().inputs
-    return both.with_stats(replace(both.stats, inputs=both.stats.inputs | {key: measured[key] for key in exposed}))
+    return both.with_stats(replace(both.stats, inputs=both.stats.inputs | {key: measured[key] for key in learnt}))
 
 
-def _exposed_inputs(a: View, b: View, names: Mapping[str, str]) -> list[str]:
-    """The inputs to take whose normalisation may have been learnt from rows that `a` holds out."""
-    if a.pipeline.split_names == [TRAIN] or a.pipeline.splits == b.pipeline.splits or TRAIN not in b.splits:
-        return []
+def _matched(own: Keys, b: View, stored: Sequence[str]) -> Array:
+    """For each of our keys, the row of `b` that has it."""
+    available = Keys.of(b, stored, _THEIRS)
+    index = available.places(own, "Join on more columns, or filter the repeats out.")
+    own.require_in(available, index >= 0, "Filter them out, or list the rows to keep in `tags`.")
+    return index
+
+
+def _learnt_inputs(b: View, names: Mapping[str, str]) -> list[str]:
+    """The new names of the inputs to take whose normalisation comes from data."""
     return [
         names[key]
         for key, spec in b.pipeline.inputs.items()
@@ -113,11 +125,22 @@ def _exposed_inputs(a: View, b: View, names: Mapping[str, str]) -> list[str]:
     ]
 
 
+def _keeps_statistics(a: View, b: View, index: Array) -> bool:
+    """Whether those of `b` have seen no row that `a` holds out, and are those that its training rows get."""
+    if a.pipeline.split_names == [TRAIN] or not len(a) or (TRAIN in a.splits and TRAIN not in b.pipeline.split_names):
+        return True
+    if a.pipeline.splits != b.pipeline.splits:
+        return False
+    ours, theirs = (np.array([name == TRAIN for name in view.splits])[split_numbers(view)] for view in (a, b))
+    return np.array_equal(ours, theirs[index])  # equal `splits` may hash other files or other tags
+
+
 def key_pairs(on: On, default: Sequence[str]) -> dict[str, str]:
     """For each of our key columns, theirs."""
     if isinstance(on, Mapping) and on:
         return dict(on)
-    return {name: name for name in ([on] if isinstance(on, str) else on or default)}
+    names = list(on) if isinstance(on, Iterable) and not isinstance(on, str) else [] if on is None else [on]
+    return {name: name for name in names or default}
 
 
 def _check_comparable(a: View, b: View, ours: Sequence[str], theirs: Sequence[str]) -> None:

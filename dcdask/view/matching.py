@@ -1,6 +1,8 @@
 """Finding rows by the values of key columns."""
 
 import functools
+import hashlib
+import itertools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -20,7 +22,7 @@ _EXAMPLES = 3
 
 @dataclass(frozen=True, eq=False)
 class Keys:
-    """The 64-bit hash of each key, and a way back to its values for messages."""
+    """The 128-bit hash of each key, as a line of two words, and a way back to its values for messages."""
 
     hashes: Array
     value: Callable[[int], tuple[Any, ...]]
@@ -28,7 +30,9 @@ class Keys:
 
     @classmethod
     def of(cls, view: View, stored: Sequence[str], where: str) -> Self:
-        return cls(row_hashes(view, stored), functools.partial(values_at, view, stored), where)
+        hashes = view.scan(functools.partial(_hash_rows, stored), stored)
+        whole = np.concatenate([np.empty((0, 2), np.uint64), *hashes])
+        return cls(whole, functools.partial(values_at, view, stored), where)
 
     @classmethod
     def listed(cls, tags: Tags, like: Field, where: str) -> Self:
@@ -37,8 +41,10 @@ class Keys:
             from dcdask.sources.returnn_lists import read_tags
 
             tags = read_tags(where := os.fspath(tags))
+        if not isinstance(tags, Iterable):
+            raise UsageError(f"Give {where} as a list or as the path of a file, in place of {tags!r:.60}.")
         values = _typed(list(tags), like, where)
-        return cls(row_hash([values], 0), lambda row: tuple(values[row : row + 1].tolist()), where)
+        return cls(_hashes([values]), lambda row: tuple(values[row : row + 1].tolist()), where)
 
     def __getitem__(self, rows: Array) -> "Keys":
         return Keys(self.hashes[rows], lambda row: self.value(rows[row]), self.where)
@@ -50,44 +56,63 @@ class Keys:
     def require_in(self, other: "Keys", found: Array, advice: str) -> None:
         if not found.all():
             absent = np.flatnonzero(~found)
-            first = np.sort(absent[np.unique(self.hashes[absent], return_index=True)[1]])
+            first = np.sort(absent[np.unique(self.hashes[absent, 0], return_index=True)[1]])
             raise DataError(
                 f"{len(first):,} key(s) of {self.where} are absent from {other.where}, such as "
                 f"{self._examples(first)}. {advice}"
             )
 
-    def places(self, wanted: "Keys", advice: str) -> Array:
-        """Where each wanted key is among these, or -1. Refuses repeats among these."""
-        order = np.argsort(self.hashes)
-        rising = self.hashes[order]
-        if len(repeats := np.flatnonzero(rising[1:] == rising[:-1])):
+    def places(self, wanted: "Keys", advice: str | None = None) -> Array:
+        """Where each wanted key is among these, or -1. With `advice`, it refuses repeats among these."""
+        for salt in itertools.count():  # 64 bits sort fast: find some that tell all different keys apart
+            words = self._words(salt)
+            order = np.argsort(words)
+            rising = words[order]
+            repeats = np.flatnonzero(rising[1:] == rising[:-1])
+            if np.array_equal(self.hashes[order[repeats]], self.hashes[order[repeats + 1]]):
+                break
+        if advice and len(repeats):
             rows = np.sort(order[repeats[np.unique(rising[repeats], return_index=True)[1]]])
             raise DataError(
                 f"{len(rows):,} key(s) are repeated in {self.where}, such as {self._examples(rows)}. {advice}"
             )
         places = np.full(len(wanted.hashes), -1)
         if len(order):
-            asked = np.argsort(wanted.hashes)  # searching in order keeps to the CPU's cache
-            hashes = wanted.hashes[asked]
-            at = np.minimum(np.searchsorted(rising, hashes), len(order) - 1)
-            places[asked] = np.where(rising[at] == hashes, order[at], -1)
+            words = wanted._words(salt)
+            asked = np.argsort(words)  # searching in order keeps to the CPU's cache
+            places[asked] = order[np.minimum(np.searchsorted(rising, words[asked]), len(order) - 1)]
+            for ours, theirs in zip(self.hashes.T, wanted.hashes.T, strict=True):
+                places[ours[places] != theirs] = -1
         return places
+
+    def _words(self, salt: int) -> Array:
+        return self.hashes[:, 0] + np.uint64(salt) * self.hashes[:, 1]
 
 
 def key_column(view: View, name: str) -> str:
     """The stored column that a user's key means."""
+    if not isinstance(name, str):
+        raise UsageError(f'Name one key column as text, such as on="seq_tag", in place of {name!r:.60}.')
     stored = stored_name(view.pipeline, view.fields, name)
     if view.fields[stored].is_list or view.fields[stored].shape:
         raise UsageError(f"'{name}' is {view.fields[stored].describe()}. A key has one value for each row.")
     return stored
 
 
-def row_hashes(view: View, stored: Sequence[str]) -> Array:
-    return np.concatenate([np.empty(0, np.uint64), *view.scan(functools.partial(_hashes, stored), stored)])
+def _hash_rows(stored: Sequence[str], columns: Columns) -> Array:
+    return _hashes([columns[name].values for name in stored])
 
 
-def _hashes(stored: Sequence[str], columns: Columns) -> Array:
-    return row_hash([columns[name].values for name in stored], 0)
+def _hashes(keys: Sequence[Array]) -> Array:
+    halves = zip(*(_text_halves(key) if key.dtype == object else (key, key) for key in keys), strict=True)
+    return np.column_stack([row_hash(own, seed) for seed, own in enumerate(halves)])
+
+
+def _text_halves(texts: Array) -> Array:
+    known = {
+        text: hashlib.blake2s(text.encode(errors="surrogateescape"), digest_size=16).digest() for text in set(texts)
+    }
+    return np.frombuffer(b"".join(map(known.__getitem__, texts)), "<u8").reshape(-1, 2).T
 
 
 def values_at(view: View, stored: Sequence[str], row: int) -> tuple[Any, ...]:

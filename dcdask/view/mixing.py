@@ -13,9 +13,9 @@ from dcdask.errors import DataError, UsageError, listing
 from dcdask.hashing import row_hash, text_word
 from dcdask.pipeline import Contents, Pipeline
 from dcdask.pipeline.contents import ROW_BYTES
-from dcdask.pipeline.model import key_columns
+from dcdask.pipeline.model import TRAIN, key_columns
 from dcdask.pipeline.outputs import outputs
-from dcdask.view.adding import chained
+from dcdask.view.adding import chained, require_held_out
 from dcdask.view.blocks import item_bytes
 from dcdask.view.choosing import drawn
 from dcdask.view.gathering import gathered
@@ -51,6 +51,7 @@ def mixed(
     ]
     fields = _fields(views, sources, computed, pipeline, Contents(pipeline).metadata[origin])
     keep = _keep_probabilities(views, shares)
+    require_held_out(views)
     if any(value < 1 for value in keep.values()):
         fields[SHARE] = Field("float64")
     row_key = tuple(dict.fromkeys([*(name for view in members for name in view.row_key), origin]))
@@ -61,10 +62,11 @@ def mixed(
     recast = []
     for (name, view), own, made in zip(views.items(), sources, computed, strict=True):
         steps = {split: _step(view, fields, own, made, keep.get((name, split), 1.0)) for split in view.splits}
-        slabs = [slab.then(steps[slab.split]) if slab.split in steps else slab for slab in view.slabs]
-        recast.append(replace(view, slabs=slabs, stats=stats, executor=members[0].executor, **common).recounted())
+        member = view.then_by_split(steps, stats=stats, executor=members[0].executor, **common)
+        recast.append(member if redraw or shares is None else drawn(member, seed))
     result = functools.reduce(chained, recast[:: -1 if order == "reversed" else 1])
-    result = result if redraw else drawn(result, seed)
+    if shares is not None and TRAIN in result.splits:
+        result = result.with_stats(result.split(TRAIN).yielding(stats))
     return _interleaved(result, seed) if order == "random" else result
 
 

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from statistics import NormalDist
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from dcdask.stats.weighter import Weighter
 from dcdask.view.view import View
 
 Member = tuple[View, Mapping[str, str]]  # a view, and the new names of the keys that are taken from it
+# Evenly spaced quantiles of the normal distribution whose median is 0 and whose robust spread is 1.
+_NORMAL = np.array([NormalDist().inv_cdf((n + 0.5) / 1025) for n in range(1025)]) / NormalDist().inv_cdf(0.84)
 
 
 def pooled_columns(members: Sequence[Member], pipeline: Pipeline, fields: Mapping[str, Field]) -> Stats:
@@ -38,20 +41,28 @@ def pooled_columns(members: Sequence[Member], pipeline: Pipeline, fields: Mappin
 
 
 def _pooled(lines: list[Line]) -> Line:
-    """Exact but for `median` and `spread`, which cannot be merged: they are averaged."""
+    """Exact but for `median` and `spread`."""
     missing, filled = sum(line["missing"] for line in lines), [line for line in lines if line["count"]]
     if len(filled) < 2:
         return (filled or lines)[0] | {"missing": missing}
     counts = [line["count"] for line in filled]
     low, high = min(line["min"] for line in filled), max(line["max"] for line in filled)
-    means: dict[str, float] = {
-        name: float(np.average([line[name] for line in filled], weights=counts))
-        for name in ("mean", "median", "spread")
-        if name in filled[0]
-    }
-    squares = np.average([line["std"] ** 2 + (line["mean"] - means["mean"]) ** 2 for line in filled], weights=counts)
-    spread = {"mean": low, "std": 0.0} if low == high else {"std": math.sqrt(squares)}
-    return {"count": sum(counts), **means, **spread, "min": low, "max": high, "missing": missing}
+    mean = low if low == high else float(np.average([line["mean"] for line in filled], weights=counts))
+    squares = np.average([line["std"] ** 2 + (line["mean"] - mean) ** 2 for line in filled], weights=counts)
+    robust = _pooled_quantiles(filled) if all("median" in line for line in filled) else {}
+    moments = {"count": sum(counts), "mean": mean, "std": math.sqrt(squares)}
+    return {**moments, "min": low, "max": high, "missing": missing, **robust}
+
+
+def _pooled_quantiles(lines: list[Line]) -> Line:
+    """Quantiles cannot be merged. These are those of a mixture of normal distributions, one for each line.
+
+    An average of the spreads would leave out how far the medians lie apart, and `clip` would then cut off everything.
+    """
+    values = np.concatenate([line["median"] + line["spread"] * _NORMAL for line in lines])
+    weights = np.repeat([line["count"] for line in lines], len(_NORMAL))
+    low, median, high = np.quantile(values, [0.16, 0.5, 0.84], weights=weights, method="inverted_cdf").tolist()
+    return {"median": median, "spread": max(median - low, high - median)}
 
 
 def with_pooled_truth(stats: Stats, views: Sequence[View], pipeline: Pipeline, classes: Sequence[str]) -> Stats:

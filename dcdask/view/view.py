@@ -96,6 +96,11 @@ class View:
         """The view with one more step, counted afresh. `changes` are to the schema that the step gives."""
         return replace(self, slabs=[slab.then(step) for slab in self.slabs], **changes).recounted()
 
+    def then_by_split(self, steps: Mapping[str, Step], **changes: Any) -> "View":
+        """The same with a step of its own for each split that has rows."""
+        slabs = [slab.then(steps[slab.split]) if slab.split in steps else slab for slab in self.slabs]
+        return replace(self, slabs=slabs, **changes).recounted()
+
     def recounted(self) -> "View":
         """The view with a block table that describes what its slabs give now."""
         found = list(self.scan(functools.partial(_count, self.kinds), {ROW_BYTES, *self.kinds.names}))
@@ -120,7 +125,17 @@ class View:
             raise UsageError("This view has no rows to take statistics from. Loosen its filter.")
         tallier = Tallier(self.pipeline)
         tally = self.fold(tallier, Tally.merge, tallier.names)
-        return Stats.measure(self.pipeline, self.fields, self.classes, tally, self.fold)
+        stats = Stats.measure(self.pipeline, self.fields, self.classes, tally, self.fold)
+        return self.yielding(stats) if SHARE in self.fields else stats
+
+    def yielding(self, stats: Stats) -> Stats:
+        """These statistics with the class yields of an epoch of this view. It needs a row."""
+        if not self.pipeline.labels:
+            return stats
+        keeping = Keeping(Weighing.of(self.pipeline), stats.weighter, SHARE in self.fields)
+        count = functools.partial(_sum_yields, keeping, len(self.classes))
+        yields = self.fold(count, functools.partial(np.sum, axis=0), keeping.names | keeping.weighing.names)
+        return replace(stats, yields=yields.tolist(), classes=list(self.classes))
 
     def keeping(self, resample: bool, fraction: float = 1.0) -> Keeping | None:
         """What gives each row's probability of being in an epoch; None where every row is."""
@@ -233,3 +248,8 @@ def _count_files(columns: Columns) -> Counter[int]:
 
 def _sum_keep(keeping: Keeping, kinds: Kinds, columns: Columns) -> Array:
     return class_counts(kinds(columns), 0, keeping(columns))
+
+
+def _sum_yields(keeping: Keeping, classes: int, columns: Columns) -> Array:
+    sizes = keeping(columns) / ONE * np.abs(keeping.weighing.values(columns))
+    return np.bincount(columns["label"].values.astype(np.int64) + 1, sizes, classes + 1)[1:]

@@ -142,6 +142,12 @@ def test_a_stratified_split_holds_the_fraction_in_each_class(jet_store):
     assert np.abs(counts[0] - 0.75 * counts[1]).max() <= 0.5
 
 
+def test_many_small_strata_do_not_tilt_a_split_or_its_folds(jet_store):
+    train = jet_store["train"]
+    assert len(train.random_split(0.8, stratify="id // 2")[0]) / len(train) == pytest.approx(0.8, abs=0.08)
+    assert [len(held) / len(train) for _, held in train.folds(4, stratify="id")] == pytest.approx([0.25] * 4, abs=0.1)
+
+
 def test_splitting_refuses_a_view_that_spans_named_splits(jet_store):
     for call in (lambda: jet_store.random_split(0.5), lambda: jet_store.folds(3)):
         with pytest.raises(dcdask.UsageError, match="spans the splits train, test"):
@@ -234,3 +240,23 @@ def test_a_sum_allows_other_cuts_and_other_spellings_of_the_same_columns(add):
 def test_a_sum_names_what_differs(add, changes, message):
     with pytest.raises(dcdask.UsageError, match=message):
         add(**changes)
+
+
+def test_a_definition_in_a_filter_means_what_it_does_in_the_pipeline_or_is_refused(jet_paths, tmp_path):
+    pipeline = {
+        "define": {"n": "count(part_eta)", "first": "part_eta[0]", "hard": "sum(part_pt)", "twice": "2 * pt"},
+        "inputs": {
+            "cut": {"columns": "part_pt", "where": "part_pt > 2"},
+            "sorted": {"columns": "part_eta", "sort_by": "part_eta"},
+        },
+        "targets": {"pt": "log(pt)"},
+    }
+    dc = convert(pipeline, jet_paths, tmp_path / "all")
+    assert len(dc.filter("n > 3")) == len(convert(pipeline | {"select": "n > 3"}, jet_paths, tmp_path / "some"))
+    for name in ("first", "hard", "twice"):
+        with pytest.raises(dcdask.UsageError, match=f"Add '{name}' to the pipeline's `metadata`"):
+            dc.filter(f"{name} > 1")
+
+
+def test_further_metadata_may_be_given_as_a_list(jet_store):
+    assert jet_store.metadata(["eta", "part_pt"]).columns.equals(jet_store.metadata("eta", "part_pt").columns)

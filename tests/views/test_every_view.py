@@ -23,7 +23,7 @@ KINDS = {
     "joined": lambda a, b, c: a.join(c, "seq_tag", keys={"data": "other", "words": "text"}),
     "taken": lambda a, b, c: a.take([f"s{n}" for n in range(59, 5, -1)]),
     "mixed": lambda a, b, c: dcdask.mix({"a": a, "b": b}, keys={"b": {"data": "other", "words": "words"}}),
-    "interleaved": lambda a, b, c: dcdask.mix({"a": a, "b": b}, {"a": 2, "b": 1}, order="random"),
+    "interleaved": lambda a, b, c: dcdask.mix({"a": a, "b": b}, {"a": 2, "b": 1}, order="random", redraw=True),
     "segmented": lambda a, b, c: a.segments(6, 4),
 }
 
@@ -140,7 +140,8 @@ def composed(stores, seed):
         elif step == "mix":
             thinned = rng.random() < 0.5
             order = rng.choice(["sequential", "reversed", "random"])
-            view = dcdask.mix({"a": view, "b": other}, {"a": 3, "b": 1} if thinned else None, order=order)
+            shares = {"a": 3, "b": 1} if thinned or seed % 2 else None
+            view = dcdask.mix({"a": view, "b": other}, shares, order=order, redraw=thinned)
         elif step == "filter":
             view = view.filter(rng.choice(["speaker != 2", "count(words) > 1", "label == 1"]))
         else:

@@ -14,7 +14,7 @@ from helpers import PIPELINE, assert_same_batch, convert, jet_files
 from sequences import as_rows, delivered, sequences, store_of
 
 import dcdask
-from dcdask.view import gathering
+from dcdask.view import gathering, matching
 
 RENAMED = {"data": "other", "words": "text", "speaker": "translator"}
 META = ["seq_tag", "translator"]
@@ -116,6 +116,8 @@ def test_absent_and_repeated_keys_are_counted_with_examples(speech, translations
         ({"on": "seq_tag", "keys": []}, "nothing to take"),
         ({"on": {"seq_tag": "speaker"}, "keys": RENAMED}, "is string here.*int64 in the other"),
         ({"on": "words", "keys": RENAMED}, "one value for each row"),
+        ({"on": 0, "keys": RENAMED}, "Name one key column as text"),
+        ({"on": "seq_tag", "keys": RENAMED, "tags": 5}, "as a list or as the path"),
         ({"on": "tag", "keys": RENAMED}, "no column 'tag'"),
         ({"on": "seq_tag", "keys": RENAMED, "other_tags": ["s1"]}, "needs `tags`"),
     ],
@@ -248,3 +250,35 @@ def test_a_joined_input_is_not_normalised_by_held_out_rows(tmp_path):
     np.testing.assert_allclose(dc["train"].join(extra).to_numpy()["number"][:, 0], expected[:40], rtol=1e-6)
     with pytest.raises(dcdask.UsageError, match="Join first"):
         dc["test"].join(extra)
+
+
+def test_test_data_is_normalised_as_the_join_of_the_training_data(tmp_path):
+    training, testing = jet_files(tmp_path, [60, 20])
+    pipeline = PIPELINE | {"select": "id >= 30", "splits": {"by": "id", "fractions": {"train": 0.7, "val": 0.3}}}
+    pair = convert(pipeline, training, tmp_path / "a"), convert({"inputs": {"n": "id"}}, training, tmp_path / "b")
+    a, b = (convert(dc.store, testing, f"{dc.store}-test") for dc in pair)
+    with pytest.raises(dcdask.UsageError, match="stats_from"):
+        a.join(b)
+    seen = pair[0]["train"].metadata()["id"].to_numpy()
+    found = a.join(b, stats_from=pair[0].join(pair[1])).to_numpy()["n"][:, 0]
+    np.testing.assert_allclose(found, (np.arange(60, 80) - seen.mean()) / seen.std(), rtol=1e-6)
+
+
+def test_equal_splits_of_other_files_are_not_taken_for_the_same_rows(tmp_path):
+    rows, splits = sequences(40), {"by": "source_entry", "fractions": {"train": 0.5, "test": 0.5}}
+    pipeline = {"inputs": {"x": "speaker"}, "metadata": "seq_tag", "splits": splits}
+    a, b = store_of(rows, tmp_path / "a", pipeline), store_of(rows[::-1], tmp_path / "b", pipeline)
+    batch = a.join(b, "seq_tag", keys={"x": "y"}).to_numpy()
+    np.testing.assert_allclose(batch["y"], batch["x"], atol=1e-6)
+
+
+def test_keys_whose_hashes_agree_in_64_bits_are_told_apart(speech, translations, monkeypatch):
+    whole = matching._hashes
+    monkeypatch.setattr(matching, "_hashes", lambda keys: whole(keys) & np.array([3, 2**64 - 1], np.uint64))
+    dc, other = speech[1], translations[1]
+    joined = dc.join(other, "seq_tag", keys=RENAMED)
+    assert as_rows(joined.to_numpy(metadata=META)) == side_by_side(speech[0], translations[0])
+    assert dc.take(["s7"]).metadata()["seq_tag"].tolist() == ["s7"]
+    assert len(dc.filter("speaker < 3") + dc.filter("speaker >= 3")) == 90
+    with pytest.raises(dcdask.DataError, match="absent"):
+        dc.join(other.filter("seq_tag == 's3'"), "seq_tag", keys=RENAMED)

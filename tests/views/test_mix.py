@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from helpers import PIPELINE, assert_same_batch, convert, ids, jet_files
+from helpers import PIPELINE, assert_same_batch, convert, ids, jet_files, write_root
 from sequences import PIPELINE as PLAIN
 from sequences import as_rows, delivered, sequences, store_of
 
@@ -106,7 +106,7 @@ def test_views_of_one_store_keep_its_statistics(jet_store):
 
 
 def test_each_epoch_has_the_shares_and_draws_the_plentiful_collection_afresh(pair, tmp_path):
-    mixed = dcdask.mix(pair, {"speech": 3, "text": 1})
+    mixed = dcdask.mix(pair, {"speech": 3, "text": 1}, redraw=True)
     for view in (mixed, mixed.save(tmp_path / "saved")):
         loader, seen = view.batches(16, shuffle=True, metadata=META), set()
         for _ in range(8):
@@ -116,23 +116,60 @@ def test_each_epoch_has_the_shares_and_draws_the_plentiful_collection_afresh(pai
         assert len(seen) > 80
 
 
-def test_shares_hold_in_each_split_and_with_a_mix_inside_a_mix(jet_store):
+@pytest.mark.parametrize("redraw", [False, True])
+def test_shares_hold_in_each_split_and_with_a_mix_inside_a_mix(jet_store, redraw):
     views = {
         name: jet_store.filter(cut) for name, cut in {"a": "id < 40", "b": "40 <= id < 200", "c": "id >= 200"}.items()
     }
-    inner = dcdask.mix({"a": views["a"], "b": views["b"]}, {"a": 1, "b": 1})
-    outer = dcdask.mix({"in": inner, "c": views["c"]}, {"in": 0.8, "c": 0.2})
+    inner = dcdask.mix({"a": views["a"], "b": views["b"]}, {"a": 1, "b": 1}, redraw=redraw)
+    outer = dcdask.mix({"in": inner, "c": views["c"]}, {"in": 0.8, "c": 0.2}, redraw=redraw)
     for split, rows in views["a"].splits.items():
         found = origins(outer[split].batches(50, shuffle=True, metadata="origin"))
         assert found == pytest.approx({"in/a": rows, "in/b": rows, "c": rows / 2}, abs=1)
 
 
-def test_one_fixed_draw_has_the_same_rows_in_every_call(pair):
-    mixed = dcdask.mix(pair, {"speech": 2, "text": 1}, redraw=False)
+def test_by_default_every_call_has_the_same_rows_in_the_exact_shares(pair):
+    mixed = dcdask.mix(pair, {"speech": 2, "text": 1})
     table = mixed.metadata()
-    assert table["origin"].value_counts().to_dict() == pytest.approx({"speech": 90, "text": 45}, abs=15)
+    assert table["origin"].value_counts().to_dict() == {"speech": 90, "text": 45}
+    assert len(mixed) == len(mixed.to_numpy()["data"]) == 135
     loader = mixed.batches(32, shuffle=False, metadata=META)
     assert [[row["seq_tag"] for row in as_rows(*loader)] for _ in range(2)] == [table["seq_tag"].tolist()] * 2
+
+
+def test_a_mix_without_shares_leaves_an_inner_one_to_redraw(pair):
+    inner = dcdask.mix(pair, {"speech": 3, "text": 1}, redraw=True)
+    outer = dcdask.mix({"all": inner})
+    assert (len(outer), sum(origins(outer.batches(64, shuffle=True, metadata="origin")).values())) == (190, 120)
+
+
+@pytest.mark.parametrize("redraw", [False, True])
+def test_class_weights_are_those_of_an_epoch(jet_paths, tmp_path, redraw):
+    dc = convert(PIPELINE, jet_paths, tmp_path / "a")
+    views = {name: dc.filter(f"label == {number}") for number, name in enumerate(dc.classes)}
+    mixed = dcdask.mix(views, {"a": 4, "b": 1, "c": 1}, redraw=redraw)
+    for view in (mixed, mixed.recompute_stats()):
+        assert view.class_weights() == pytest.approx({"a": 0.5, "b": 2, "c": 2}, rel=0.03)
+
+
+@pytest.mark.parametrize("far_rows", [50, 400, 1000])
+def test_robust_inputs_of_collections_that_lie_far_apart_are_scaled_as_in_one_conversion(tmp_path, far_rows):
+    pipeline, rng = {"inputs": {"x": {"columns": "x", "normalize": "robust"}}}, np.random.default_rng(0)
+    sizes = {"near": (0, 600), "far": (100, far_rows)}
+    files = {
+        name: write_root(tmp_path / f"{name}.root", {"x": rng.normal(at, 1, n)}) for name, (at, n) in sizes.items()
+    }
+    mixed = dcdask.mix({name: convert(pipeline, path, tmp_path / name) for name, path in files.items()})
+    together = convert(pipeline, list(files.values()), tmp_path / "together")
+    assert_same_batch(mixed.to_numpy(), together.to_numpy(), atol=0.1, rtol=0.1)
+
+
+def test_a_row_that_one_collection_trains_on_and_another_holds_out_is_refused(jet_store, jet_paths, tmp_path):
+    unsplit = convert(jet_store.pipeline.changed(splits=None), jet_paths, tmp_path / "all")
+    held = len(jet_store["test"])
+    with pytest.raises(dcdask.UsageError, match=f"{held} rows, .* 'train' of 'b' and in 'test' of 'a'"):
+        dcdask.mix({"a": jet_store, "b": unsplit})
+    assert len(dcdask.mix({"a": jet_store, "b": dcdask.open(jet_store.store)})) == 600
 
 
 def test_unlabelled_origins_mix_evenly_in_a_store_of_many_windows(tmp_path, monkeypatch):
@@ -168,7 +205,7 @@ def test_segments_of_a_mix_cut_whichever_list_a_row_has(speech, translations, pa
 def test_resampling_and_shares_are_one_probability(jet_store):
     train = jet_store["train"]
     views = {"a": train.filter("id < 100"), "b": train.filter("id >= 100")}
-    loader = dcdask.mix(views, {"a": 1, "b": 1}).batches(100, shuffle=True, resample=True, metadata="id")
+    loader = dcdask.mix(views, {"a": 1, "b": 1}, redraw=True).batches(100, shuffle=True, resample=True, metadata="id")
     seen = np.concatenate([ids(loader) for _ in range(10)])
     keep = {
         name: view.to_numpy()["weight"].sum() / jet_store.view.stats.weighter.factor for name, view in views.items()
@@ -187,6 +224,7 @@ def test_resampling_and_shares_are_one_probability(jet_store):
         ({"keys": {"data": "audio"}}, "some of speech, text"),
         ({"keys": {"text": ["dat"]}}, "'text' has no key 'dat'"),
         ({"keys": {"text": {"words": "data"}}}, "list of float32.2. in some rows and a list of int64"),
+        ({"origin": None}, "origin names a column"),
         ({"origin": "speaker"}, "column 'speaker' already"),
     ],
 )

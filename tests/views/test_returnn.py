@@ -227,7 +227,11 @@ def test_a_cluster_map_gives_cluster_idx_and_batches_of_one_cluster_are_full(cor
 
 def test_small_sums_and_mixes_are_shuffled_by_their_seed_and_resume_mid_epoch(corpora):
     audio, more = corpora[1]["audio"], corpora[1]["more"]
-    for dc in (audio, audio + more.with_stats(audio), dcdask.mix({"a": audio, "b": more}, {"a": 2, "b": 1})):
+    for dc in (
+        audio,
+        audio + more.with_stats(audio),
+        dcdask.mix({"a": audio, "b": more}, {"a": 2, "b": 1}, redraw=True),
+    ):
         first, again, other = (in_dcdask(dc, shuffle=True, seed=seed) for seed in (1, 1, 2))
         assert first == again != other
         assert [row["seq_tag"] for row in first[:20]] != dc.metadata()["seq_tag"][:20].tolist()
