@@ -15,6 +15,7 @@ from dcdask.view import View
 from dcdask.view.stored import Location
 
 if TYPE_CHECKING:
+    from dcdask.api.collection import DataCollection
     from dcdask.report.cards import ShownWeighter
     from dcdask.report.page import Report
     from dcdask.report.rows import Rows
@@ -46,8 +47,6 @@ class Display(Facade):
         return made
 
     def _sides(self, other: "Facade | Location | int") -> list[Facade]:
-        from dcdask.api.collection import open_with
-
         view = self.view
         if isinstance(other, Facade):
             return [self, other]
@@ -60,11 +59,7 @@ class Display(Facade):
                     f'Give that split as a collection, such as compare=dc["{other}"].'
                 )
             return [self._of(_without(view, other)), self._of(view.split(other))]
-        if isinstance(other, int) or (isinstance(other, str) and (other.isdecimal() or other.startswith("@"))):
-            return [self, open_with(view.executor, self.store, str(other).removeprefix("@"))]
-        if isinstance(other, str) and other.isidentifier() and not os.path.exists(other):
-            raise UsageError(f"There is no store or split '{other}' to compare with. {suggest(other, view.splits)}")
-        return [self, open_with(view.executor, other, None)]
+        return [self, open_compared(self, other)]
 
     def plot(
         self,
@@ -98,6 +93,17 @@ class Display(Facade):
         from dcdask.report.cards import collection_card
 
         return collection_card(self.view, _store_name(self))
+
+
+def open_compared(dc: Facade, other: Location | int) -> "DataCollection":
+    """Another store, or another version of the collection's own."""
+    from dcdask.api.collection import open_with
+
+    if isinstance(other, int) or (isinstance(other, str) and (other.isdecimal() or other.startswith("@"))):
+        return open_with(dc.view.executor, dc.store, str(other).removeprefix("@"))
+    if isinstance(other, str) and other.isidentifier() and not os.path.exists(other):
+        raise UsageError(f"There is no store or split '{other}' to compare with. {suggest(other, dc.view.splits)}")
+    return open_with(dc.view.executor, other, None)
 
 
 def _without(view: View, split: str) -> View:

@@ -35,6 +35,7 @@ def report(
         The address of a running Dask scheduler, whose workers then read the rows.
     """
     from dcdask.api.collection import open_with
+    from dcdask.api.display import open_compared
     from dcdask.execution import Threads
     from dcdask.execution.clusters import executor_for
 
@@ -42,10 +43,13 @@ def report(
     with failures_as_json(as_json), where as executor:
         dc = open_with(executor, store, None)
         dc = dc if filter is None else dc.filter(filter)
-        if split is None:
-            made = dc.report(output, compare=compare)
-        else:
-            made = dc[split].report(output, compare=dc[compare] if compare in dc.splits else compare)
+        shown = dc if split is None else dc[split]
+        if compare is None or compare in [*dc.splits, *dc.pipeline.split_names]:
+            made = shown.report(output, compare=dc[compare] if split and compare else compare)
+        else:  # like with like, or the filter itself would be reported as a change
+            other = open_compared(dc, compare)
+            other = other[split] if split in other.splits else other
+            made = shown.report(output, compare=other if filter is None else other.filter(filter))
     if as_json:
         print_json({"report": output, "findings": list(map(asdict, made.findings))})
     else:

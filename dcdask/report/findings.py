@@ -9,7 +9,7 @@ import numpy as np
 from dcdask.errors import listing
 from dcdask.markup import counted, number, percent
 from dcdask.pipeline import Contents
-from dcdask.report.histograms import Histogram, shares
+from dcdask.report.leaks import identified_classes
 from dcdask.report.outliers import odd_files
 from dcdask.report.survey import Survey
 from dcdask.report.variables import Variable
@@ -17,7 +17,6 @@ from dcdask.report.variables import Variable
 _MOSTLY = 0.5
 _HEAVY_CUT = 0.1  # of the rows
 _FEW_EFFECTIVE = 0.1  # of the rows
-_LEAK_OVERLAP, _LEAK_ROWS = 0.01, 30
 
 
 @dataclass(frozen=True)
@@ -113,32 +112,13 @@ def _leaks(survey: Survey) -> Iterator[Finding]:
     targets = defaultdict(list)
     for name, stored in Contents(survey.view.pipeline).targets.items():
         targets[stored].append(name)
-    for variable in _distinct(
+    inputs = _distinct(
         [each for each in survey.with_role("input", "length") if each.key in survey.view.pipeline.inputs]
-    ):
-        histogram, quantity = survey.of(variable), variable.quantity
-        own = enumerate(survey.curves.own)
-        if told := [name for curve, name in own if _stands_apart(histogram, survey, curve)] or _many(histogram, survey):
+    )
+    identified = identified_classes(survey, [each.quantity for each in inputs])
+    for variable in inputs:
+        quantity = variable.quantity
+        if told := identified.get(quantity):
             yield Finding.on(variable, "gives the label away", f"alone identifies {listing(told)}.", advice)
         elif not quantity.is_length and (same := targets[str(quantity.source)]):
             yield Finding.on(variable, "gives the label away", f"is also the target {listing(same)}.", advice)
-
-
-def _many(histogram: Histogram, survey: Survey) -> Sequence[str]:
-    """Many classes share bins and a curve. Then the largest ones tell, if no two of their ranges meet."""
-    order = np.argsort(histogram.low[:-1])
-    apart = (histogram.high[order][:-1] < histogram.low[order][1:]).all() and (histogram.present[:-1] >= 3).all()
-    return survey.curves.own if apart and len(survey.view.classes) > len(survey.curves.own) > 0 else ()
-
-
-def _stands_apart(histogram: Histogram, survey: Survey, curve: int) -> bool:
-    """Whether a class shares almost no bin with the other classes, or none of its range."""
-    others = np.arange(len(histogram.slots)) != curve
-    others[-1] &= len(survey.view.classes) > len(survey.curves.own)  # unlabelled rows may be of any class
-    sides = np.array([histogram.slots[curve], histogram.slots[others].sum(axis=0)])
-    rows = survey.sums.rows
-    if min(rows[curve], rows[others].sum(), *sides.sum(axis=1)) < _LEAK_ROWS:
-        return False
-    disjoint = (histogram.high[others] < histogram.low[curve]) | (histogram.low[others] > histogram.high[curve])
-    parts = shares(sides)
-    return bool(parts.min(axis=0).sum() < _LEAK_OVERLAP or (disjoint.all() and parts[:, -1].max() < _MOSTLY))

@@ -165,6 +165,18 @@ def test_a_column_that_gives_one_of_many_labels_away(make):
     assert found(many) == [("gives the label away", "jet.x")]
 
 
+def test_a_column_that_gives_the_smallest_of_many_classes_away(make, monkeypatch):
+    monkeypatch.setattr("dcdask.report.leaks._HISTOGRAMS", 30)
+    many = make(
+        lambda own, _: {"kind": np.where(own["id"] % 60, own["id"] // 7 % 14, 14)},
+        labels={"column": "kind"},
+        weights=None,
+        define={"x": "where(kind == 14, 0, eta + where(eta > 0, 1, -1))"},
+        inputs={"jet": ["eta", "pt", "x"]},
+    )
+    assert [(each.subject, each.text) for each in many.report().findings] == [("jet.x", "alone identifies 14.")]
+
+
 def test_a_strong_but_honest_column_is_no_leak(make):
     assert found(make(define={"x": "kind * 3 + eta"}, inputs={"jet": ["pt", "x"]})) == []
 

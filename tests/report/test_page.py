@@ -120,6 +120,13 @@ def test_a_wrong_call_is_explained_and_writes_nothing(clean, tmp_path, monkeypat
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"data.root": "precious"}
 
 
+def test_the_command_compares_the_same_choice_of_rows_on_both_sides(clean, tmp_path):
+    choice = ["--filter", "pt > 50", "--split", "train", "--compare", "@1", "--json"]
+    done = command("report", clean.store, "-o", tmp_path / "a.html", *choice)
+    assert [each for each in json.loads(done.out)["findings"] if each["kind"] == "changed"] == []
+    assert "Compared with the other jets.zarr@1 train" in (tmp_path / "a.html").read_text()
+
+
 def compared(report):
     return re.findall('aria-label="Comparison of (.*?)"', report.html)
 
