@@ -16,6 +16,7 @@ from dcdask.expressions import Program, quoted
 from dcdask.pipeline import Pipeline, PipelineLike, load_pipeline, shipped
 from dcdask.pipeline.model import TRAIN
 from dcdask.sources import access
+from dcdask.sources.choosing import NoneChosenError
 from dcdask.sources.listed import BadMembersError, Listed
 from dcdask.sources.listing import Files, arranged, find_files
 from dcdask.sources.packs import is_packed
@@ -86,7 +87,13 @@ class Job:
         if options.limit and is_packed(model.source):  # the first entries of each pack would be of one class
             count = min(options.limit, len(found))
             found = [found[len(found) * number // count] for number in range(count)]
-        paths = arranged(found, model.source)
+        try:
+            paths = arranged(found, model.source)
+        except NoneChosenError:
+            if not options.append:
+                raise
+            # They may pass on the clock of the store's files, which `Stock` knows.
+            paths = arranged(found, load_pipeline(model, {"source.files.select": []}).source)
         if paths[0].members and model.weights and model.weights.per_sample:
             raise PipelineError("weights.per_sample: it needs files that are not packed. Use `weights.value`.")
         store.check_usable()

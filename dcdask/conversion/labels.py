@@ -1,5 +1,6 @@
 """A class number for each row."""
 
+import unicodedata
 from collections.abc import Mapping
 
 import numpy as np
@@ -27,9 +28,8 @@ def classify(scope: Scope, classes: Mapping[str, str]) -> tuple[Array, Array]:
 def from_column(values: Array, column: str, names: dict[str, int]) -> Array:
     """An index column's numbers, or a name column's in the order met: `names` grows. A missing value gives -1."""
     if values.dtype == object:
-        codes = np.fromiter(
-            (names.setdefault(name, len(names)) if name else -1 for name in values), np.int64, len(values)
-        )
+        composed = (unicodedata.normalize("NFC", name) for name in values)  # macOS keeps accents apart
+        codes = np.fromiter((names.setdefault(name, len(names)) if name else -1 for name in composed), np.int64)
     else:
         codes = np.where(np.isfinite(values) & (values >= 0), values.astype(np.float64), -1)
         if (broken := codes != np.floor(codes)).any():

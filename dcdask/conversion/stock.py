@@ -15,7 +15,8 @@ from dcdask.execution import Threads
 from dcdask.pipeline.source import Source
 from dcdask.sources import access
 from dcdask.sources.listed import BadMembersError, Listed
-from dcdask.sources.listing import Holding, rearranged
+from dcdask.sources.listing import Holding, arranged, rearranged
+from dcdask.sources.moves import exists
 from dcdask.store.versions import Manifest, SourceFile
 
 
@@ -80,9 +81,10 @@ class Stock:
         """The run's sources, each with the name that the store knows it by; and the store's others, by name."""
         job, source = self.job, self.job.recipe.pipeline.source
         if not (held and self.latest):
-            return [(Listed.of(path), "") for path in job.paths], {}
-        same_choice = Source.model_validate(self.latest.pipeline.get("source", {})).files == source.files
-        arrangement = rearranged(job.found, source, Holding(held, job.options.append, same_choice))
+            paths = arranged(job.found, source) if job.options.append and source.files else job.paths
+            return [(Listed.of(path), "") for path in paths], {}
+        choice = Source.model_validate(self.latest.pipeline.get("source", {})).files
+        arrangement = rearranged(job.found, source, Holding(held, job.options.append, choice))
         if not (job.options.append or job.options.prune):
             self._refuse_unlisted(arrangement.dropped)
         return arrangement.sources, arrangement.others
@@ -137,7 +139,7 @@ class Stock:
         options, gone = self.job.options, {file.identity: file for file in self.unlisted}
         for item in self.items:
             old = gone.get(item.file.identity) if item.file else None
-            if old and not (options.append and _exists(self._others[old.path])):
+            if old and not (options.append and exists(self._others[old.path])):
                 item.before = gone.pop(old.identity)
         self.unlisted = [file for file in self.unlisted if file.identity in gone]
         if not (options.append or options.prune):
@@ -204,10 +206,3 @@ class Stock:
     def _changes(self) -> list[str]:
         before, now = self.latest.recipe if self.latest else {}, self.job.recipe.digests
         return [name for name in now | before if before.get(name) != now.get(name)]
-
-
-def _exists(path: Listed) -> bool:
-    try:
-        return any(map(access.stamp, path.files[:1]))
-    except OSError:
-        return False

@@ -24,24 +24,33 @@ from dcdask.sources.table import content_digest
 _TIME = re.compile(r"(\d{4})" + r"(\D\d\d?|\d\d)" * 2 + r"(\D\d\d?|\d\d)?" * 3)
 
 
+class NoneChosenError(DataError):
+    """No file passes `source.files.select`."""
+
+
 def chosen(
-    listed: Sequence[Listed], source: Source, kept: Sequence[Listed] = (), earlier: Iterable[Listed] = ()
+    listed: Sequence[Listed],
+    source: Source,
+    kept: Sequence[Listed] = (),
+    earlier: Iterable[Listed] = (),
+    before: FileChoice | None = None,
 ) -> tuple[list[Listed], list[Listed]]:
     """Those of `listed` that are chosen, and all of `kept`, with the columns that the choice gives them.
 
-    The `earlier` files keep their place under the cap and their split, so that adding files moves none.
+    `before` is what chose the `earlier` files. While it holds, they keep their place under the cap and their split,
+    so that adding files moves none.
     """
     if source.files is None:
         return list(listed), list(kept)
     files, fixed = [*listed, *kept], set(kept)
-    choice = _Choice(source, source.files, files, earlier)
-    if source.files.timeline:
-        files = choice.timed(files, source.files.timeline)
+    choice = _Choice(source, source.files, earlier if before == source.files else ())
+    if timeline := source.files.timeline:
+        files = choice.timed(files, timeline, fixed if before and before.timeline == timeline else set())
     for text in source.files.select:
         passed = choice.scope(files, [text]).test(text)
         files = [file for file, passes in zip(files, passed, strict=True) if passes or file in fixed]
         if not files:
-            raise DataError(f'None of the files passes "{text}". Check `source.files.select`.')
+            raise NoneChosenError(f'None of the files passes "{text}". Check `source.files.select`.')
     if source.files.cap:
         files = choice.capped(files, source.files.cap, fixed)
     if source.files.hold_out:
@@ -50,11 +59,9 @@ def chosen(
 
 
 class _Choice:
-    def __init__(self, source: Source, settings: FileChoice, files: list[Listed], earlier: Iterable[Listed]) -> None:
+    def __init__(self, source: Source, settings: FileChoice, earlier: Iterable[Listed]) -> None:
         self.source, self.seed = source, settings.seed
-        splits = {file.name: file.values.get("file_split") for file in earlier}
-        moved = {_tail(name, 2): splits[name] for name in splits.keys() - set(map(str, files))}
-        self.earlier = {file.name: moved[_tail(file, 2)] for file in files if _tail(file, 2) in moved} | splits
+        self.earlier = {file.name: file.values.get("file_split") for file in earlier}
 
     def scope(self, files: Sequence[Listed], texts: Sequence[str]) -> Scope:
         """A row for each file."""
@@ -90,17 +97,24 @@ class _Choice:
 
     def lot(self, purpose: str, key: object) -> tuple[int, str]:
         """A file draws by its own name, which stays when its folder is moved."""
-        return text_word(f"{purpose} {self.seed} {_tail(key, 1) if isinstance(key, Listed) else key}"), str(key)
+        name = key.name.rpartition("/")[2] if isinstance(key, Listed) else key
+        return text_word(f"{purpose} {self.seed} {name}"), str(key)
 
-    def timed(self, files: Sequence[Listed], timeline: Timeline) -> list[Listed]:
-        """In time order for each value of the first of `within`."""
+    def timed(self, files: Sequence[Listed], timeline: Timeline, timed: set[Listed]) -> list[Listed]:
+        """In time order for each value of the first of `within`.
+
+        Files that were `timed` before recall their start and end, which may be those of files that were not chosen.
+        """
         texts = self.keys(files, [quoted(timeline.time)])
         times = {file: _time(str(text), file) for file, (text,) in zip(files, texts, strict=True)}
         placed = []
         for key, group in self.groups(files, timeline.within).items():
             owner = str(key[0]) if key else ""
-            start = timeline.starts.get(owner, min(times[file] for file in group))
-            end = timeline.ends.get(owner, max(times[file] for file in group))
+            span = [times[file] for file in group]
+            for file in timed.intersection(group):
+                shifts = -float(file.values.get("hours", 0)), float(file.values.get("hours_left", 0))
+                span += [times[file] + datetime.timedelta(hours=shift) for shift in shifts]
+            start, end = timeline.starts.get(owner, min(span)), timeline.ends.get(owner, max(span))
             for file in group:
                 time = times[file]
                 values = {
@@ -149,10 +163,6 @@ class _Choice:
                     with contextlib.suppress(OSError):
                         original[file] = first.setdefault(content_digest(file), file)
         return [original.get(file, file) for file in files]
-
-
-def _tail(path: str, words: int) -> str:
-    return "/".join(access.redacted(path).split("/")[-words:])
 
 
 def _time(text: str, file: Listed) -> datetime.datetime:

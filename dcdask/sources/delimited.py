@@ -10,7 +10,7 @@ from dcdask.errors import DataError
 from dcdask.pipeline.source import Source
 from dcdask.sources.cells import BadCellError, is_number
 from dcdask.sources.sheets import Opening, Record, Sheet, usual_width
-from dcdask.sources.table import Table
+from dcdask.sources.table import Table, plain_name
 
 _TYPED_BY = 1000  # cells
 
@@ -24,11 +24,13 @@ class CsvTable(Table):
         skip, header = self._layout(opening)
         self.sheet = Sheet(opening, skip, len(header))
         self._places: dict[str, list[int]] = {}
+        rename = {plain_name(old): new for old, new in source.rename.items()}
+        self._text = set(map(plain_name, source.text))
         for place, name in enumerate(header):
-            self._places.setdefault(source.rename.get(name, name), []).append(place)
+            self._places.setdefault(rename.get(plain_name(name), name), []).append(place)
         self.entries, self.names = self.sheet.entries, self._places
         self._types: dict[str, str] = {}
-        if self.entries > 1 and next(iter(self._places)) not in source.text:
+        if self.entries > 1 and plain_name(next(iter(self._places))) not in self._text:
             self._refuse_totals(self.sheet.last_key.strip())
 
     def _refuse_totals(self, cell: str) -> None:
@@ -56,7 +58,7 @@ class CsvTable(Table):
         return self._types[name]
 
     def _type_of(self, name: str) -> str:
-        if name in self.source.text:
+        if plain_name(name) in self._text:
             return "object"
         first = min(_TYPED_BY, next(filter(None, self.sheet.edges), 0))
         cells = self.sheet.cells(0, first).column(self._place(name)).to_pylist() if first else []

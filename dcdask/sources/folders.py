@@ -2,6 +2,7 @@
 
 import os
 import re
+import string
 from collections.abc import Iterable
 
 from dcdask.errors import DataError
@@ -33,10 +34,11 @@ def files_under(folder: str) -> list[str]:
 
 def split_among(words: Iterable[str]) -> dict[str, str]:
     """The column `file_split`, if the words name one split: train, val or test."""
-    named = {_SPLITS[word] for word in map(str.lower, words) if word in _SPLITS}
+    bare = (word.lower().rstrip(string.digits) for word in words)  # as in train2017
+    named = {_SPLITS[word] for word in bare if word in _SPLITS}
     return {"file_split": named.pop()} if len(named) == 1 else {}
 
 
 def split_in_name(path: str) -> dict[str, str]:
-    """The same for a file's name, such as `rats_test.txt`."""
+    """The same for the name of a file or folder, such as `rats_test.txt`."""
     return split_among(re.split(r"[\W_]+", os.path.basename(access.redacted(path))))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dcdask.errors import DataError, listing
 from dcdask.pipeline.source import Source
 from dcdask.sources import access
-from dcdask.sources.folders import files_under, split_among
+from dcdask.sources.folders import files_under, split_among, split_in_name
 from dcdask.sources.image_lists import IMAGE_ENDINGS, from_json, from_text
 from dcdask.sources.listed import Listed
 from dcdask.sources.table import has_ending
@@ -15,6 +15,7 @@ from dcdask.sources.table import has_ending
 # the folder of images: the role of each folder that may lie beside it
 _BESIDE = {"masks": "mask", "segmentationclass": "mask", "annotations": "annotation"}
 _LAYOUTS = {"images": _BESIDE, "jpegimages": _BESIDE, "a": {"b": "paired"}}
+_UNREADABLE = (".heic", ".heif", ".avif", ".jp2", ".jxl")  # listed, so that none is lost without a word
 Tree = dict[str, list[str]]  # the files under each subfolder; under "", those in the folder itself
 
 
@@ -29,16 +30,19 @@ def find(path: str, source: Source) -> list[Listed]:
         files = [file for file in files_under(path) if _is_image(file) or _is_xml(file)]
     else:
         files = [path]
-    folder = os.path.dirname(path) if files == [path] else path.partition("*")[0].partition("?")[0].rstrip("/")
-    if files == [path] or "*" in path:
+    if files == [path] or (access.is_url(path) and "*" in path):
         return [Listed(file, values=_named_by(os.path.dirname(file))) for file in files]
-    if not (found := list(_in_folder(folder, files))):
+    if not (found := _in_folder(_without_query(path).rstrip("/"), files)):
         raise DataError(f"The folder {access.redacted(path)} holds no file ending in {listing(IMAGE_ENDINGS)}.")
     return found
 
 
+def _without_query(path: str) -> str:
+    return path.partition("?")[0] if access.is_url(path) else path
+
+
 def _is_image(path: str) -> bool:
-    return path.partition("?" if access.is_url(path) else "\0")[0].lower().endswith(IMAGE_ENDINGS)
+    return _without_query(path).lower().endswith(IMAGE_ENDINGS + _UNREADABLE)
 
 
 def _is_xml(path: str) -> bool:
@@ -51,27 +55,38 @@ def _named_by(folder: str) -> dict[str, str]:
     return split_among([own]) or {"class_name": own} | split_among([above])
 
 
-def _in_folder(folder: str, files: Sequence[str]) -> Iterator[Listed]:
+def _in_folder(folder: str, files: Sequence[str], is_split: bool = False) -> list[Listed]:
     tree: Tree = defaultdict(list)
     for file in files:
         first, slash, _ = file[len(folder) + 1 :].partition("/")
         tree[first if slash else ""].append(file)
-    split, subfolders = split_among([os.path.basename(folder)]), [name for name in tree if name]
-    if paired := _paired(folder, tree):
-        yield from (each.with_values(split) if "file_split" not in each.values else each for each in paired)
-    elif not subfolders:
-        yield from _annotated(tree[""], _named_by(folder))
-    elif _are_splits(subfolders) or _is_wrapper(folder, tree):
-        for name, own in sorted(tree.items(), key=lambda item: split_among(item[:1]).get("file_split") != "train"):
-            yield from _in_folder(f"{folder}/{name}", own) if name else _annotated(own, {})
-    else:
-        for name, own in tree.items():
-            yield from _annotated(own, {"class_name": name} | split)
+    if not (subfolders := [name for name in tree if name]):
+        return list(_annotated(tree[""], split_in_name(folder) if is_split else _named_by(folder)))
+    found = _paired(folder, tree) or _in_subfolders(folder, tree, subfolders)
+    split = split_in_name(folder)
+    return [each.with_defaults(split) for each in found]
+
+
+def _in_subfolders(folder: str, tree: Tree, subfolders: Sequence[str]) -> list[Listed]:
+    are_splits = _are_splits(subfolders)
+    if not (are_splits or _is_wrapper(folder, tree)):
+        return [each for name, own in tree.items() for each in _annotated(own, {"class_name": name})]
+    if are_splits and (others := [name for name in subfolders if not split_in_name(name)]):
+        raise DataError(
+            f"The folder {access.redacted(folder)} holds folders that are named for splits, and also "
+            f"{listing(others, 3)}. Give those that you want, each by its own path."
+        )
+    found: list[Listed] = []
+    for name in sorted(tree, key=lambda name: split_in_name(name).get("file_split") != "train"):
+        found += _in_folder(f"{folder}/{name}", tree[name], are_splits) if name else _annotated(tree[name], {})
+    return found
 
 
 def _are_splits(names: Sequence[str]) -> bool:
-    """A lone `train` among other folders is a class."""
-    return sum(bool(split_among([name])) for name in names) >= min(len(names), 2)
+    """A lone `train` among other folders is a class, and so are a few such as `steam train` and `test tube`."""
+    loose = [split["file_split"] for name in names if (split := split_in_name(name))]
+    most_are = len(set(loose)) > 1 and 2 * len(loose) > len(names)
+    return most_are or sum(bool(split_among([name])) for name in names) >= min(len(names), 2)
 
 
 def _is_wrapper(folder: str, tree: Tree) -> bool:

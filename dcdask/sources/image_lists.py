@@ -16,7 +16,7 @@ from dcdask.sources.listed import Listed
 from dcdask.sources.sheets import lines_of, text_of
 from dcdask.sources.table import reading
 
-IMAGE_ENDINGS = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm")
+IMAGE_ENDINGS = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm")
 JSON_CHARACTERS = 256_000_000
 _ENDING = re.compile(rf"(?i)(?:{'|'.join(map(re.escape, IMAGE_ENDINGS))})(?:\?[^\s\"']*)?(?=[\"']?(?:$|[\s,;|]))")
 _LIKE_AN_ENTRY = re.compile(r"\w[./\\][^\W\d]|[,;\t]\d+$|\]$")  # and so not a title
@@ -44,7 +44,7 @@ def from_text(path: str, source: Source, find: Callable[[str, Source], list[List
         if not line or line.startswith("#"):
             continue
         if (ending := _ENDING.search(line)) and "\0" not in line:
-            image = Listed(_path(line[: ending.end()], base), values=split, place=place)
+            image = Listed(_first_cell(line[: ending.end()], base, place), values=split, place=place)
             parsed.append((image, _what_follows(line[ending.end() :].strip(_GAPS), place)))
         elif os.path.isdir(folder := _path(line, base)):
             parsed += [(each.with_values(split), None) for each in find(folder, source)]
@@ -55,6 +55,14 @@ def from_text(path: str, source: Source, find: Callable[[str, Source], list[List
     vectors = [value for _, value in parsed if isinstance(value, list)]
     are_boxes = not all(map(_is_one_hot, vectors)) and any(len(v) in (0, 4) or isinstance(v[0], list) for v in vectors)
     return [_with(image, value, base, are_boxes) for image, value in parsed]
+
+
+def _first_cell(text: str, base: str, place: str) -> str:
+    """The image's path, which may itself hold a comma."""
+    path, (*others, last) = _path(text, base), re.split(r"[,;\t|]", text)
+    if others and not os.path.exists(path) and os.path.isfile(_path(last.strip(_GAPS), base)):
+        raise DataError(f"{place}: {others[0][:60]!r} comes before the image. Make the image the first column.")
+    return path
 
 
 def _what_follows(text: str, place: str) -> Any:

@@ -70,6 +70,9 @@ class Listed(str):
     def with_values(self, values: Mapping[str, Constant]) -> "Listed":
         return Listed(self, values={**self.values, **values})
 
+    def with_defaults(self, values: Mapping[str, Constant]) -> "Listed":
+        return Listed(self, values={**values, **self.values}) if values else self
+
     def kept(self) -> dict[str, Any]:
         """The entry for its survey. Compressed, a member takes about ten bytes of the manifest."""
         companions = {role: path and access.redacted(path) for role, path in self.companions.items()}

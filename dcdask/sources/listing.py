@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from dcdask.errors import DataError, PipelineError, UsageError, listing, read_text, warn
-from dcdask.pipeline.source import Source
+from dcdask.pipeline.source import FileChoice, Source
 from dcdask.sources import access
 from dcdask.sources.choosing import chosen
-from dcdask.sources.folders import files_under, resolved
+from dcdask.sources.folders import files_under, resolved, split_in_name
 from dcdask.sources.listed import Listed
-from dcdask.sources.packs import packed, repacked
+from dcdask.sources.moves import exists, successors
+from dcdask.sources.packs import is_packed, packed, repacked
 from dcdask.sources.table import FORMATS, format_by_name, format_of, has_ending
 
 Files = str | os.PathLike[str] | Mapping[str, Any] | Iterable[Any]  # or a DataFrame or an array
@@ -86,7 +87,7 @@ class Holding:
 
     sources: Sequence[Listed]
     is_kept: bool  # also where the list does not name it
-    same_choice: bool  # whether `source.files` is as it was
+    choice: FileChoice | None  # its `source.files`
 
 
 @dataclass(frozen=True)
@@ -97,17 +98,23 @@ class Arrangement:
 
 
 def rearranged(found: Sequence[Listed], source: Source, holding: Holding) -> Arrangement:
-    """As `arranged`, but packs and random choices stay as the store has them."""
+    """As `arranged`, but packs and random choices stay as the store has them, also in a folder that was moved."""
     held = [member for each in holding.sources for member in each.members or [each]]
-    names = {path.name for path in found}
-    unlisted = [path for path in held if path not in names] if holding.is_kept else []
-    files, unlisted = chosen(found, source, unlisted, held if holding.same_choice else ())
+    names, known = {path.name for path in found}, set(held)
+    unlisted = [path for path in held if path not in names]
+    new = [path for path in found if path.name not in known] if source.files or is_packed(source) else []
+    moved = successors(unlisted, new)
+    moved = {old: now for old, now in moved.items() if not (holding.is_kept and exists(Listed(old)))}
+    earlier = [*held, *(Listed(moved[path], values=path.values) for path in unlisted if path in moved)]
+    files, unlisted = chosen(found, source, unlisted if holding.is_kept else [], earlier, holding.choice)
     current, listed = {path.name: path for path in [*held, *unlisted, *files]}, {path.name for path in files}
     others, packs, dropped = {}, [], []
     for each in holding.sources:
         members = [current[member] for member in each.members]
         if listed.isdisjoint(each.members or [each]):
             others[each.name] = Listed(each, members=members) if members else current[each]
+            if members and all(member in moved and moved[member].name in listed for member in members):
+                packs.append(([current[moved[member].name] for member in members], ""))  # so that its content matches
         elif members:
             packs.append(([member for member in members if holding.is_kept or member.name in listed], each.name))
             dropped += [member.name for member in members if member.name not in listed]
@@ -146,10 +153,12 @@ class _Search:
     def _in_list(self, path: str, lists: tuple[str, ...]) -> Iterator[Listed]:
         if os.path.realpath(path) in lists:
             raise UsageError(f"The list {path} includes itself. Remove that line.")
+        split = split_in_name(path) if self.source.files and self.source.files.hold_out else {}
         for line in map(str.strip, read_text(Path(path), "list of files").splitlines()):
             if line and not line.startswith("#"):
                 bare = line[1:-1] if line[0] == line[-1] and line[0] in "\"'" else line
-                yield from self.expand(bare, os.path.dirname(path), (*lists, os.path.realpath(path)))
+                for each in self.expand(bare, os.path.dirname(path), (*lists, os.path.realpath(path))):
+                    yield each.with_defaults(split)
 
     def _in_folder(self, folder: str) -> list[str]:
         found = [path for path in files_under(folder) if self._fits(path)]

@@ -6,7 +6,7 @@ import math
 import os
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import IO, BinaryIO
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.lib import format as npy
 
 from dcdask.columns import Array, Column
 from dcdask.errors import DataError
+from dcdask.hashing import fingerprint
 from dcdask.pipeline.source import Source
 from dcdask.sources import access
 from dcdask.sources.arrays import ArraysTable
@@ -82,6 +83,12 @@ class NpyTable(ArraysTable):
                 return self._sidecar.read(name, start, stop)
             values = [self._sidecar.read(each, start, stop).values for each in self._attributes]
             return Column(np.array(values, np.float32).reshape(len(values), stop - start).T.copy())
+
+    def codings(self, names: Collection[str]) -> dict[str, str]:
+        """A place in `attributes` must mean the same in every cluster."""
+        if "attributes" not in names or "attributes" in self._arrays_own or "attributes" in self._sidecar.names:
+            return {}
+        return {"attributes": fingerprint(self._attributes)}
 
     def nbytes(self, name: str) -> int:
         return super().nbytes(name) if name in self._arrays_own else 8 * self.entries

@@ -28,6 +28,8 @@ class Picture:
         self.image, self.raw_size = image, (image.height, image.width)
         if math.prod(self.raw_size) > IMAGE_PIXELS:
             raise _too_large(f"{image.width:,} x {image.height:,} pixels")
+        if image.format == "TIFF" and image.is_animated:
+            raise DataError("it is a stack of several pages. Save each as a file of its own, or the stack as .npy.")
         rotates_itself = image.format == "TIFF"
         self.orientation = 1 if rotates_itself else image.getexif().get(_ORIENTATION, 1)
 
@@ -123,4 +125,9 @@ def fitted_boxes(boxes: list[list[float]], drawn_on: Size | None, of: Picture, s
         corners = corners[..., ::-1]
         mirrored = [of.orientation in (6, 7), of.orientation in (7, 8)]
         corners = np.sort(np.where(mirrored, [width, height] - corners, corners), axis=1)
+    elif drawn_on and all(drawn_on) and drawn_on != of.size and boxes:
+        raise DataError(
+            f"it is {width} x {height}, and its boxes were drawn on an image of {drawn_on[1]} x {drawn_on[0]}. "
+            "Scale the boxes if the image was resized, and correct <size> in its annotation."
+        )
     return (corners * [size[1] / width, size[0] / height]).reshape(-1, 4).astype(np.float32)

@@ -2,16 +2,17 @@
 
 import functools
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from dcdask.columns import Array, Column, Rows, broadcast, constant, offsets_of, owners, positions
-from dcdask.errors import DataError, suggest
+from dcdask.errors import DataError, listing, suggest
 from dcdask.expressions import Program, Scope, lists
 from dcdask.pipeline.source import Constant, Default, IndexTable, Source
 from dcdask.sources.paths import PathValues, column_of
-from dcdask.sources.table import Table, reading
+from dcdask.sources.table import Table, plain_name, reading
 
 
 class AbsentColumnError(DataError):
@@ -71,10 +72,10 @@ class RowSource:
                 return constant(value, stop - start)
             if name == "source_entry":
                 return Column(np.arange(start, stop))
-            if name in self.table.names:
-                self.used.add(name)
-                with reading(name):
-                    return shared(self.table.read(name, start, stop))
+            if (own := self._spelt(name, program)) is not None:
+                self.used.add(own)
+                with reading(own):
+                    return shared(self.table.read(own, start, stop))
             if name in self.source.defaults:
                 self.defaulted.add(name)
                 return self._default(name, self.source.defaults[name], raw)
@@ -86,6 +87,27 @@ class RowSource:
 
         raw = Scope(Program([]), stop - start, fetch)
         return Scope(program, stop - start, raw.__getitem__)
+
+    def _spelt(self, name: str, program: Program) -> str | None:
+        """The table's name for a column. One in another letter case may be another column, and so is not taken."""
+        if name in self.table.names:
+            return name
+        alike = [own for own in self._by_folded_name.get(plain_name(name).casefold(), ()) if own not in program.names]
+        if len(same := [own for own in alike if plain_name(own) == plain_name(name)]) == 1:
+            return same[0]
+        if alike:
+            raise AbsentColumnError(
+                f"it has no column '{name}', but has {listing(map(repr, alike))}. Names differ by letter case: "
+                "write it as the file does; where CSV files disagree, use `source.rename`."
+            )
+        return None
+
+    @functools.cached_property
+    def _by_folded_name(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for name in self.table.names:
+            found[plain_name(name).casefold()].append(name)
+        return found
 
     def _default(self, name: str, default: Default, raw: Scope) -> Column:
         """One value for each entry; or for each element, where all columns with the name's prefix are lists."""

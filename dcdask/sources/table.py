@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import io
 import pkgutil
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from typing import BinaryIO, ClassVar, NamedTuple
@@ -99,6 +100,11 @@ class Table(ABC):
     def total(self, path: str) -> float | None:
         """The sum of `table/column` in another table of the file, or None if there is no such table."""
         return None
+
+
+def plain_name(name: str) -> str:
+    """Without what the eye cannot tell in a column's name: spaces around it, and its Unicode form."""
+    return unicodedata.normalize("NFKC", name).strip()
 
 
 def content_digest(path: str) -> str:

@@ -25,11 +25,13 @@ _FLAG = re.compile(r"(?:\w+_)?is[A-Z_]\w*|label_\w+")
 _LABEL = re.compile(r"labels?|class(es)?(_?name)?|category|y|targets?|truth|(fine|truth)_label|\w*hadronflavou?r", re.I)
 _ANSWER = re.compile(r"masks?|boxes|box_\w+", re.I)  # of an image
 _EVENT = re.compile(r"(event|evt)_?(no|id|number|num)?", re.I)
-_IDENTITY = re.compile(rf"{_EVENT.pattern}|run(_?(no|number))?|lumi\w*|(\w+_)?(id|no)|index|tag|name", re.I)
+_IDENTITY = re.compile(
+    rf"{_EVENT.pattern}|run(_?(no|number))?|lumi\w*|(\w+_)?(id|no)|index|tag|name|Unnamed: \d+", re.I
+)
 # Known only in simulation, or no property of a row. As inputs, these would hand a model the answer.
 _NO_FEATURE = re.compile(
     r"(^|[_.])([Gg]en|GEN|LHE|[Mm]c|MC|aux)([A-Z_.]|$)|^(Particle|HLT|L1|Flag|Pileup|HTXS)[_.]|Idx\w*$|\.f[A-Z]|"
-    r"(?i:label|flavou?r|truth|target|(?<!puppi)weight|^file_|^box|^marker|^timestamps?$)"
+    r"(?i:label|flavou?r|truth|target|(?<!puppi)weight|^file_|^box|^marker|^timestamps?$|^attributes$)"
 )
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numcodecs import blosc
 
-from dcdask.columns import Array, Column, Field
+from dcdask.columns import Array, Column, Field, broadcast
 from dcdask.conversion.recipe import Recipe
 from dcdask.conversion.rows import Converted, convert_entries
 from dcdask.conversion.survey import steps_of
@@ -57,6 +57,8 @@ class Trier:
         if not file.entries:
             return Trial(source.path, file=replace(file, survey=found | {"sum": 0}))
         few = convert_entries(self.recipe, source.origin, [0, min(file.entries, self.few, found["step"])], False)
+        for names in self.recipe.contents.inputs.values():  # the lists of an input must be of equal lengths
+            broadcast([(name, few.columns[name]) for name in names])
         looked = min(file.entries, self.many)
         steps = steps_of(source.origin.table.boundaries(found["used"]), found, 0, looked)
         many = convert_entries(self.light, source.origin, steps, found["total"] is None)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -160,6 +161,9 @@ def _weigh(pipeline: Pipeline, classes: Sequence[str], tally: Tally) -> tuple[We
         weighter = replace(weighter, factor=float(rows.sum() / sums.sum()))
     if not pipeline.labels:
         return weighter, []
+    spellings = Counter(name.casefold() for name in classes if pipeline.labels.column and len(name) > 1)
+    if alike := [name for name in classes if spellings[name.casefold()] > 1]:
+        warn(f"The classes {listing(alike)} differ only in letter case. If they are one, spell them alike.")
     labelled = label >= 0
     present = np.bincount(label[labelled], rows[labelled], len(classes))
     if empty := [name for name, count in zip(classes, present, strict=True) if not count]:

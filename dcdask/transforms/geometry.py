@@ -92,6 +92,8 @@ def _moving(draw: Draw, scene: Scene) -> Transform:
         images, masks = scene.keys("images", batch) or ["image"], scene.keys("masks", batch)
         planes = {key: _planes(key, value_of(batch, key), scene) for key in [*images, *masks]}
         rows, _, height, width, _ = planes[images[0]].shape
+        if scene.images is Scene.images and scene.masks is Scene.masks:
+            _refuse_left_behind(batch, {*planes, *scene.keys("boxes", batch)}, (height, width))
         matrices, size = draw(rng, rows, (height, width))
         result = dict(batch)
         for key, values in planes.items():
@@ -113,6 +115,15 @@ def _moving(draw: Draw, scene: Scene) -> Transform:
         return result | (_moved_boxes(batch, boxes, matrices, size) if boxes and boxes != ["box_class"] else {})
 
     return transform
+
+
+def _refuse_left_behind(batch: Batch, moved: set[str], size: Size) -> None:
+    for key, values in batch.items():
+        if key not in moved and np.ndim(values) > 2 and size in (values.shape[1:3], values.shape[-2:]):
+            raise UsageError(
+                f"'{key}' has the size of the images, but would not move with them. Name what moves, as in "
+                f"scene=Scene(masks=['{key}']), or Scene(images=['image']) to leave it."
+            )
 
 
 def _planes(key: str, values: Array, scene: Scene) -> Array:

@@ -216,3 +216,10 @@ def test_frames_convert_on_a_cluster(tmp_path, client):
     frame = pd.DataFrame({"x": np.arange(9)})
     for name, data in {"pandas": frame, "dask": client.persist(dd.from_pandas(frame, npartitions=3))}.items():
         assert raw(data, tmp_path / name, ["x"], client=client, workers=None) == {"x": list(range(9))}
+
+
+def test_sidecars_with_other_attributes_are_refused(tmp_path):
+    folder = clusters(tmp_path / "in", [2, 2])
+    write(folder / "images-001.csv", "image_id,bald,Young\na,8,1\nb,9,1\n")
+    with pytest.raises(DataError, match=r"images-000.npy and \S+images-001.npy .* 'attributes'"):
+        convert("clusters", folder, tmp_path / "s")

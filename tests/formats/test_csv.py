@@ -13,6 +13,7 @@ from formats.samples import raw, write
 from helpers import command, convert
 
 from dcdask import DataError, DcdaskError, PipelineError
+from dcdask.errors import DcdaskWarning
 from dcdask.pipeline.source import Source
 from dcdask.sources import sheets
 from dcdask.sources.table import open_table, reading
@@ -188,3 +189,27 @@ def test_damaged_tables_give_values_or_a_message(tmp_path):
 def test_a_table_with_a_header_alone_has_no_rows(tmp_path):
     files = [write(tmp_path / "a.csv", "id,mass,kind\n"), write(tmp_path / "b.csv", CLEAN)]
     assert raw(files, tmp_path / "s", ["mass"])["mass"] == pd.read_csv(io.StringIO(CLEAN))["mass"].tolist()
+
+
+@pytest.mark.parametrize("header", ["Gro\N{COMBINING DIAERESIS}sse", "\N{NO-BREAK SPACE}Grösse "])
+def test_names_match_whatever_their_spaces_and_unicode_form(tmp_path, header):
+    path = write(tmp_path / "a.csv", f"{header},\N{MICRO SIGN}\n007,2\n")
+    sections = {"define": {"twice": "2 * \N{MICRO SIGN}"}}  # Python reads this name as a Greek mu
+    found = raw(path, tmp_path / "s", ["Grösse", "twice"], {"text": "Grösse"}, sections)
+    assert found == {"Grösse": ["007"], "twice": [4]}
+    assert raw(pd.DataFrame({header: [7]}), tmp_path / "t", ["Grösse"]) == {"Grösse": [7]}
+
+
+def test_a_default_does_not_hide_a_column_in_another_letter_case(tmp_path):
+    path, source = write(tmp_path / "a.csv", "id,Mass\n1,2\n"), {"defaults": {"mass": 0}}
+    with pytest.raises(DataError, match="no column 'mass', but has 'Mass'. Names differ by letter case"):
+        raw(path, tmp_path / "s", ["mass"], source)
+    assert raw(path, tmp_path / "t", ["mass", "Mass"], source) == {"mass": [0], "Mass": [2]}
+    assert raw(path, tmp_path / "u", ["mass"], source | {"rename": {"Mass": "mass"}}) == {"mass": [2]}
+
+
+def test_a_class_is_one_in_any_unicode_form_and_letter_case_is_pointed_out(tmp_path):
+    path = write(tmp_path / "a.csv", "x,kind\n1,ré\n2,re\N{COMBINING ACUTE ACCENT}\n3,cat\n4,Cat\n")
+    with pytest.warns(DcdaskWarning, match="Cat, cat differ only in letter case"):
+        dc = convert({"inputs": {"x": "x"}, "labels": {"column": "kind"}}, path, tmp_path / "s")
+    assert (list(dc.classes), dc.to_numpy()["label"].tolist()) == (["Cat", "cat", "ré"], [2, 2, 1, 0])

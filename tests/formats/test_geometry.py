@@ -88,3 +88,12 @@ def test_each_epoch_draws_afresh_and_nothing_is_baked_into_the_store(tmp_path):
     epochs = [next(iter(loader)) for _ in range(12)]
     assert {tuple(batch["boxes"].ravel()) for batch in epochs} == {(1, 2, 5, 6), (11, 2, 15, 6)}
     np.testing.assert_array_equal(dc.to_numpy()["image"], [noise(0)])
+
+
+def test_a_mask_of_another_name_is_not_left_behind():
+    image = np.arange(12, dtype=np.uint8).reshape(1, 3, 4, 1)
+    batch, rng = {"image": image, "seg": image[..., 0]}, np.random.default_rng(0)
+    with pytest.raises(UsageError, match="'seg' has the size of the images"):
+        random_flip(1)(batch, rng)
+    moved = random_flip(1, scene=Scene(masks="seg"))(batch, rng)
+    np.testing.assert_array_equal(moved["seg"], image[:, :, ::-1, 0])

@@ -231,6 +231,7 @@ def test_lists_of_four_classes_masks_boxes_and_bare_images(tmp_path, two):
         ("b.png [0, 1, 1]", "image", "line 1: .* is no class"),
         ("b.png 1\nmy cat.jpg n/a", "image", "line 2 has the class 'n/a', and .*line 1 the number 1"),
         ("b.png,1,checked", "image", "line 1: '1,checked' is more than a class"),
+        (",file,class\n0,b.png,1", "image", "line 2: '0' comes before the image"),
         ("b.png 1\nb.png 2", "image", r"b.png is in the list twice \(again at .*line 2"),
     ],
 )
@@ -303,3 +304,13 @@ def test_a_bad_annotation_is_named(tmp_path, text, message):
     write(tmp_path / "in/a.xml", text)
     with pytest.raises(DataError, match=f"a.png: its annotation .*a.xml: .*{message}"):
         convert(image_pipeline("boxes"), tmp_path / "in", tmp_path / "s")
+
+
+def test_boxes_drawn_on_an_image_of_another_size_are_refused(tmp_path):
+    save_image(tmp_path / "in/a.png", noise(0))
+    voc(tmp_path / "in/a.xml", [("cell", [2, 2, 8, 8])], size=(24, 32))
+    with pytest.raises(DataError, match="a.png: it is 16 x 12, and its boxes were drawn on an image of 32 x 24"):
+        convert(image_pipeline("boxes"), tmp_path / "in", tmp_path / "s")
+    voc(tmp_path / "in/a.xml", [("cell", [2, 2, 8, 8])], size=(0, 0))  # as labelImg writes when it cannot tell
+    batch = convert(image_pipeline("boxes"), tmp_path / "in", tmp_path / "s").to_numpy()
+    assert lists_of(batch, "boxes") == [[[2, 2, 8, 8]]]

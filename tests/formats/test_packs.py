@@ -157,3 +157,33 @@ def test_folders_named_val_and_test_stay_apart(tmp_path):
         photos(tmp_path / "in" / split, range(10 * number, 10 * number + 4 - number))
     dc = convert("images", tmp_path / "in", tmp_path / "s", set=["source.resize=[4, 4]"])
     assert dc.splits == {"train": 4, "val": 3, "test": 2}
+
+
+def test_a_moved_folder_that_grew_is_not_appended_twice_and_keeps_its_splits(tmp_path):
+    small = {"set": ["source.resize=[4, 4]", "inputs.image.dtype=uint8"]}
+    for numbers in (range(6), range(6, 11)):
+        photos(tmp_path / "in", numbers)
+        before = convert("images", tmp_path / "in", tmp_path / "s", **small)
+    photos(shutil.move(tmp_path / "in", tmp_path / "away"), [11])
+    after = convert("images", tmp_path / "away", tmp_path / "s", append=True, **small)
+    assert_holds(after, range(12))
+    assert set(file_names(after["test"])) - {"11.png"} == set(file_names(before["test"]))
+
+
+def test_other_images_with_the_names_of_deleted_ones_are_appended(tmp_path):
+    convert(PIPELINE, photos(tmp_path / "a", range(2)), tmp_path / "s")
+    shutil.rmtree(tmp_path / "a")
+    others = [save_image(path, noise(9, (4, 4, 3))) for path in photos(tmp_path / "b", range(2))]
+    assert len(convert(PIPELINE, others, tmp_path / "s", append=True)) == 4
+
+
+def test_the_ledger_and_the_files_account_for_every_image(tmp_path):
+    paths = photos(tmp_path / "in", range(7), ("cat", "dog", "dog"))
+    paths[6].write_text("no image")
+    dc = convert(PIPELINE | {"select": "source_file != '" + str(paths[0]) + "'"}, paths, tmp_path / "s", skip_bad=True)
+    assert dc.ledger.to_numpy().tolist() == [[3, 1, 0, 2], [3, 0, 0, 3]]
+    assert dc.files[["path", "entries", "rows"]].to_numpy().tolist() == [
+        [f"{paths[0]} and 2 more", 3, 2],
+        [f"{paths[3]} and 2 more", 3, 3],
+    ]
+    assert dc.filter("label == 0").files["rows"].tolist() == [0, 1]

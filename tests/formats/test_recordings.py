@@ -249,3 +249,30 @@ def test_an_fft_shorter_than_its_frame_takes_the_start_of_each_windowed_frame():
     frames = np.stack([x[:, at : at + 512, 0] * signal.get_window("hann", 512) for at in range(0, 513, 32)], axis=1)
     assert (found.shape, found.dtype) == ((2, 17, 65, 1), np.float32)
     np.testing.assert_allclose(found[..., 0], np.log(abs(fft.rfft(frames, 128)) ** 2 + 1e-13), atol=1e-4)
+
+
+def test_an_append_keeps_the_clock_of_files_that_were_not_selected(tmp_path):
+    second_day = ["source.files.select=24 <= hours < 48", "labels=null"]
+    eeg(study(tmp_path / "in"), tmp_path / "s", *second_day)
+    added = [recording(tmp_path / "in", "rat1", "EPG", hours) for hours in (40, 60)]
+    rows = eeg(added, tmp_path / "s", *second_day, append=True).metadata()
+    assert sorted(set(zip(rows["animal"], rows["hours"], strict=True))) == [("rat1", 30), ("rat1", 40), ("rat2", 30)]
+
+
+@pytest.mark.parametrize("append", [False, True])
+def test_animals_whose_files_have_equal_names_keep_their_splits_when_moved(tmp_path, append):
+    eeg(study(tmp_path / "in", ["rat1", "rat2"], [0]), tmp_path / "s")
+    before = eeg(study(tmp_path / "in", ["rat3", "rat4"], [0]), tmp_path / "s").metadata()
+    after = eeg(shutil.move(tmp_path / "in", tmp_path / "away"), tmp_path / "s", append=append).metadata()
+    pd.testing.assert_frame_equal(*(rows.value_counts(["animal", "split"]).to_frame() for rows in (before, after)))
+
+
+def test_plain_lists_named_for_splits_are_kept_as_splits(tmp_path):
+    study(tmp_path, ["rat1", "rat2", "rat3"], [0])
+    lists = [write(tmp_path / "train.txt", "rat1"), write(tmp_path / "rats_test.txt", "rat2\nrat3")]
+    assert set(eeg(lists, tmp_path / "s")["test"].metadata()["animal"]) == {"rat2", "rat3"}
+
+
+def test_an_append_to_no_store_selects_like_a_first_run(tmp_path):
+    with pytest.raises(DataError, match="None of the files passes"):
+        eeg(study(tmp_path / "in"), tmp_path / "s", "source.files.select=hours > 500", append=True)

@@ -156,3 +156,15 @@ def test_a_mangled_config_gives_a_pipeline_or_a_message(config):
         with contextlib.suppress(DcdaskError):
             translated += bool(dcdask.import_config(config).pipeline)
     assert 0 < translated < 150
+
+
+@pytest.mark.parametrize(("other", "mode"), [("sv_mass", "constant"), ("sv_mass", "wrap"), ("jet_pt", "constant")])
+def test_an_input_of_unequal_lists_is_announced_and_refused(tmp_path, particle_files, other, mode):
+    text = f"inputs: {{pf: {{length: 4, pad_mode: {mode}, vars: [part_px, {other}]}}}}"
+    (tmp_path / "weaver.yaml").write_text(text)
+    imported = dcdask.import_config(tmp_path / "weaver.yaml", tmp_path / "pipeline.yaml")
+    assert any("lists of equal lengths" in note for note in imported.differences)
+    for call in (["check"], ["convert", "--workers", "0", "-o", tmp_path / "s"]):
+        result = command(*call, tmp_path / "pipeline.yaml", *particle_files)
+        assert result.status == 1
+        assert all(name in result.out + result.err for name in ("part_px", other, "unequal lengths"))

@@ -177,3 +177,11 @@ def test_a_starter_converts_real_files(data, tmp_path):
         (folder := tmp_path / file.name).mkdir()
         dc = started(file, folder)
         assert dcdask.check(folder / "p.yaml", file).rows == len(dc.to_numpy(metadata="source_entry")["source_entry"])
+
+
+def test_a_starter_takes_no_input_that_holds_the_label_or_the_row_number(tmp_path):
+    np.save(tmp_path / "a.npy", np.arange(12.0).reshape(4, 3))
+    (tmp_path / "a.csv").write_text(",label,age\n0,0,31\n1,0,25\n2,1,47\n3,1,19\n")
+    dcdask.init(tmp_path / "a.npy", tmp_path / "p.yaml")
+    inputs = dcdask.load_pipeline(tmp_path / "p.yaml").inputs.values()
+    assert {column.name for spec in inputs for column in spec.columns} == {"data", "age"}
