@@ -27,14 +27,7 @@ def submit(
 ) -> None:
     """Run a conversion as a job of the cluster that --cluster names, so that you can log out.
 
-    Parameters
-    ----------
-    pipeline
-        A YAML file or the name of a shipped pipeline; or a store, to make test data for it.
-    files
-        Files, folders, globs, URLs, or a .txt list of them.
-    output
-        The store.
+    The arguments are those of `dcdask convert`.
     """
     from dcdask.api import farm
 

@@ -53,7 +53,7 @@ def _matching(pattern: str, what: str) -> AfterValidator:
 
 Duration = Annotated[str, AfterValidator(_duration)]
 Amount = Annotated[str, AfterValidator(_amount)]
-Count = Annotated[int, Field(ge=1, le=MOST_WORKERS, strict=True)]
+Count = Annotated[int, Field(ge=1, le=MOST_WORKERS)]
 Word = Annotated[str, _matching(r"[\w.,:@/+=\[\]-]+", "a name. Use letters, digits and . , : @ / + = - only")]
 Line = Annotated[str, _matching(r"[^\0\n\r]+", "one line of text")]
 Variable = Annotated[str, _matching(r"[A-Za-z_][A-Za-z0-9_]*", "the name of an environment variable")]

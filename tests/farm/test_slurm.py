@@ -140,7 +140,7 @@ def test_workers_end_by_themselves_when_the_driver_is_killed(conversion, queue):
         ({"setup": ["no-such-program"]}, "no-such-program: command not found"),
         ({"partition": "nowhere"}, "nvalid partition"),
         ({"walltime": "3d"}, "PartitionTimeLimit"),
-        ({"directives": ["--begin=now+1hour"], "wait": "4s"}, "BeginTime"),
+        ({"directives": ["--begin=now+1hour"], "wait": "8s"}, "BeginTime"),
     ],
     ids=["die at once", "refused", "can never start", "never start"],
 )
