@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import stat
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -128,7 +129,8 @@ class Folder(Storage):
 
     def _put(self, path: str, pieces: Sequence[Bytes]) -> None:
         self._refuse_outside(path)
-        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with contextlib.suppress(FileExistsError):  # `exist_ok` would report a failing disk as "File exists"
+            os.makedirs(os.path.dirname(path))
         with open(path, "xb") as file:
             file.writelines(pieces)
             file.flush()
@@ -164,7 +166,7 @@ class Folder(Storage):
         path = self._path(key)
         with self._writing(), contextlib.suppress(FileNotFoundError):
             self._refuse_outside(path)
-            if os.path.isdir(path) and not os.path.islink(path):
+            if stat.S_ISDIR(os.lstat(path).st_mode):
                 shutil.rmtree(path)
             else:
                 os.unlink(path)
