@@ -18,7 +18,7 @@ from dcdask.sources import access
 from dcdask.sources.listed import Listed
 from dcdask.sources.packs import is_packed
 from dcdask.sources.paths import column_of, own_values, side_by_side
-from dcdask.sources.table import content_digest
+from dcdask.sources.table import content_digest, naming
 
 # Year first, then month, day, and any of hour, minute and second: with separators, or with two digits each.
 _TIME = re.compile(r"(\d{4})" + r"(\D\d\d?|\d\d)" * 2 + r"(\D\d\d?|\d\d)?" * 3)
@@ -67,10 +67,8 @@ class _Choice:
         """A row for each file."""
         lines = []
         for file in files:
-            try:
+            with naming(file.name):
                 lines.append(own_values(self.source, file))
-            except DataError as error:
-                raise DataError(f"{file.name}: {error}") from None
         columns = side_by_side(lines)
 
         def fetch(name: str) -> Column:

@@ -10,7 +10,7 @@ from dcdask.sources.cells import is_number
 from dcdask.sources.folders import resolved, split_in_name
 from dcdask.sources.listed import Listed
 from dcdask.sources.sheets import Opening, Record, lines_of, records, text_of
-from dcdask.sources.table import FORMATS, has_ending, reading
+from dcdask.sources.table import FORMATS, has_ending, naming, reading
 
 HEADER = ["path", "label", "rows", "animal"]
 
@@ -26,12 +26,10 @@ def find(path: str, source: Source) -> list[Listed] | None:
         return None
     if not any(_opens_a_list(line.rstrip(mark).split(mark)) for line in start for mark in ",;\t"):
         return None
-    try:
+    with naming(path):
         delimiter = Opening(path, Source(encoding=source.encoding)).delimiter
         with reading(), text_of(path, source.encoding) as text:
             return _listed(list(records(lines_of(text), delimiter)), path)
-    except DataError as error:
-        raise DataError(f"{path}: {error}") from None
 
 
 def _names(cells: list[str]) -> list[str] | None:

@@ -14,7 +14,7 @@ from dcdask.sources import access
 from dcdask.sources.folders import resolved, split_in_name
 from dcdask.sources.listed import Listed
 from dcdask.sources.sheets import lines_of, text_of
-from dcdask.sources.table import reading
+from dcdask.sources.table import naming, reading
 
 IMAGE_ENDINGS = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm")
 JSON_CHARACTERS = 256_000_000
@@ -33,11 +33,8 @@ def _path(text: str, base: str) -> str:
 def from_text(path: str, source: Source, find: Callable[[str, Source], list[Listed]]) -> list[Listed]:
     """A line is an image and what belongs to it, or a folder for `find`. A title or header above them is skipped."""
     name, base, split = access.redacted(path), os.path.dirname(access.redacted(path)), split_in_name(path)
-    try:
-        with reading(), text_of(path, source.encoding) as text:
-            lines = [(number, line.strip(_GAPS + "\n")) for number, line in enumerate(lines_of(text), 1)]
-    except DataError as error:
-        raise DataError(f"{name}: {error}") from None
+    with naming(name), reading(), text_of(path, source.encoding) as text:
+        lines = [(number, line.strip(_GAPS + "\n")) for number, line in enumerate(lines_of(text), 1)]
     parsed: list[tuple[Listed, Any]] = []
     for number, line in lines:
         place = f"{name}, line {number:,}"
@@ -128,16 +125,13 @@ def _is_coordinate(value: Any) -> bool:
 def from_json(path: str, source: Source) -> list[Listed]:
     """`source_path`, `mask_path`, and `meta`: a list of `{frame, mask, objects: [{object_class, bb}]}`."""
     name = access.redacted(path)
-    try:
-        with reading(), text_of(path, source.encoding) as file:
-            text = file.read(JSON_CHARACTERS + 1)
-        if len(text) > JSON_CHARACTERS:
+    with naming(name), reading(), text_of(path, source.encoding) as file:
+        if len(text := file.read(JSON_CHARACTERS + 1)) > JSON_CHARACTERS:
             raise DataError(f"it has over {JSON_CHARACTERS:,} characters. Split it into several files.")
+    try:
         top = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise DataError(f"{name} is not JSON ({error}). Correct it.") from None
-    except DataError as error:
-        raise DataError(f"{name}: {error}") from None
     if not (isinstance(top, dict) and isinstance(top.get("meta"), list) and top["meta"]):
         raise DataError(f"{name} has no `meta`. Give a list of {{frame, mask, objects}} under that key.")
     images, masks = (_path(_text(top, key, name) or ".", os.path.dirname(name)) for key in ("source_path", "mask_path"))

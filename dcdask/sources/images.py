@@ -16,7 +16,7 @@ from dcdask.retry import is_transient
 from dcdask.sources import access
 from dcdask.sources.listed import BadMembersError, Listed
 from dcdask.sources.pictures import Size, class_map, fitted_boxes, picture, pixels, voc_objects
-from dcdask.sources.table import Table, content_digest, reading
+from dcdask.sources.table import Table, content_digest, naming, reading
 
 T = TypeVar("T")
 _ROLES = {"mask": "mask", "paired": "partner", "annotation": "annotation"}
@@ -150,11 +150,8 @@ def _companion(member: Listed, role: str) -> Iterator[str]:
     """The path of a member's other file. Errors get its name."""
     if not (path := member.companions.get(role)):
         raise DataError(f"it has no {_ROLES[role]}, as the other images have. Add one, or leave the image out.")
-    try:
-        with reading():
-            yield path
-    except DataError as error:
-        raise DataError(f"its {_ROLES[role]} {access.redacted(path)}: {error}") from error.__cause__
+    with naming(f"its {_ROLES[role]} {access.redacted(path)}"), reading():
+        yield path
 
 
 def _digest_if_there(path: str) -> str | None:

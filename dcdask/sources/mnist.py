@@ -16,7 +16,7 @@ from dcdask.sources import access
 from dcdask.sources.arrays import SmallImagesTable
 from dcdask.sources.folders import files_under, split_in_name
 from dcdask.sources.listed import Listed
-from dcdask.sources.table import reading
+from dcdask.sources.table import naming, reading
 
 _IMAGES = re.compile(r"images(.idx)3(.ubyte)(\.gz)?(?=$|\?)")
 _LABELS = re.compile(r"labels.idx1.ubyte(\.gz)?(?=$|\?)")
@@ -55,14 +55,11 @@ class MnistTable(SmallImagesTable):
     def __init__(self, file: BinaryIO, path: str, source: Source) -> None:
         super().__init__(file, path, source)
         images, path = _Idx(file, "images", 3), str(self.path.companions.get("labels"))
-        try:
-            with reading(), access.open_file(path) as other:
-                labels = _Idx(other, "labels", 1)
-                if labels.shape[0] != images.shape[0]:
-                    raise DataError(f"they are {labels.shape[0]:,}, for {images.shape[0]:,} images. Copy both again.")
-                classes = labels[: labels.shape[0]].ravel()
-        except DataError as error:
-            raise DataError(f"its labels {access.redacted(path)}: {error}") from error.__cause__
+        with naming(f"its labels {access.redacted(path)}"), reading(), access.open_file(path) as other:
+            labels = _Idx(other, "labels", 1)
+            if labels.shape[0] != images.shape[0]:
+                raise DataError(f"they are {labels.shape[0]:,}, for {images.shape[0]:,} images. Copy both again.")
+            classes = labels[: labels.shape[0]].ravel()
         self.hold({"image": images, "class_name": classes})
 
 

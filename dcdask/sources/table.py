@@ -15,7 +15,7 @@ from dcdask.hashing import fingerprint
 from dcdask.pipeline.source import Source
 from dcdask.retry import is_transient
 from dcdask.sources import access
-from dcdask.sources.listed import Listed
+from dcdask.sources.listed import BadMembersError, Listed
 
 
 class Format(NamedTuple):
@@ -146,6 +146,17 @@ def open_table(path: str, source: Source) -> Iterator[Table]:
                 reader = FORMATS[dialect].table_class()
             table = reader(file, path, source)
         yield table
+
+
+@contextlib.contextmanager
+def naming(place: str) -> Iterator[None]:
+    """Put the place before a DataError's message. That of a pack names its members already."""
+    try:
+        yield
+    except BadMembersError:
+        raise
+    except DataError as error:
+        raise DataError(f"{place}: {error}") from error.__cause__
 
 
 @contextlib.contextmanager

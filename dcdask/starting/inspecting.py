@@ -14,10 +14,10 @@ from dcdask.pipeline import Pipeline
 from dcdask.pipeline.source import Source
 from dcdask.sizes import format_bytes
 from dcdask.sources import access
-from dcdask.sources.listed import BadMembersError, Listed
+from dcdask.sources.listed import Listed
 from dcdask.sources.paths import path_values
 from dcdask.sources.rows import RowSource
-from dcdask.sources.table import format_of, open_table, reading
+from dcdask.sources.table import format_of, naming, open_table, reading
 
 UNUSABLE = "unusable"
 
@@ -72,7 +72,7 @@ class Inspection:
 
 def inspect_file(path: Listed, source: Source, patterns: Sequence[str] = ()) -> Inspection:
     """With `patterns`, only the columns whose names match one."""
-    with naming(path):
+    with naming(path.name):
         kind = "memory" if path.in_memory else format_of(path, source)
         trees: Sequence[str | None] = trees_to_choose_from(path, source) or [source.tree]
         tables = []
@@ -84,16 +84,6 @@ def inspect_file(path: Listed, source: Source, patterns: Sequence[str] = ()) -> 
                     raise
                 tables.append(TableFacts(tree, 0, [], str(error)))
     return Inspection(path.name, kind, tables)
-
-
-@contextlib.contextmanager
-def naming(path: Listed) -> Iterator[None]:
-    try:
-        yield
-    except BadMembersError:
-        raise
-    except DataError as error:
-        raise DataError(f"{path.name}: {error}") from None
 
 
 @contextlib.contextmanager

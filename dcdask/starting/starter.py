@@ -9,8 +9,9 @@ from dcdask.pipeline.source import Source
 from dcdask.pipeline.styled import styled
 from dcdask.sources.listed import Listed
 from dcdask.sources.rows import RowSource
+from dcdask.sources.table import naming
 from dcdask.starting.guessing import Guess, Guesser
-from dcdask.starting.inspecting import inspect_file, naming, origin_of, trees_to_choose_from
+from dcdask.starting.inspecting import inspect_file, origin_of, trees_to_choose_from
 
 _FRACTIONS = {"train": 0.8, "val": 0.1, "test": 0.1}
 _ENOUGH_ROWS = 200  # for no split to come out empty
@@ -33,7 +34,7 @@ def starter(paths: Sequence[Listed], source: Source) -> str:
     """The guesses come from the first file, and the splits from the paths of all."""
     path = paths[0]
     source, others = _with_tree(path, source)
-    with naming(path), origin_of(path, source) as origin:
+    with naming(path.name), origin_of(path, source) as origin:
         if "Jet_hadronFlavour" in origin.table.names and not source.rows and origin.is_list("Jet_hadronFlavour"):
             source = source.model_copy(update={"rows": "Jet"})
         guess = Guesser(RowSource(origin.table, source, origin.constants), len(paths) == 1).guess()
