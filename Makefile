@@ -36,7 +36,7 @@ test-lowest:
 	$(MAKE) VENV=.venv-lowest .venv-lowest/lowest test
 
 $(VENV)/lowest: $(VENV)/everything
-	$(BIN)/uv pip compile --quiet --python $(BIN)/python --resolution lowest-direct --no-deps \
+	$(BIN)/uv pip compile --quiet --python $(BIN)/python --resolution lowest-direct --no-deps --only-binary :all: \
 		--extra all --extra onnx --extra keras pyproject.toml > $@.txt
 	$(INSTALL) --requirements $@.txt
 	touch $@

@@ -2,7 +2,8 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -35,6 +36,7 @@ def added(a: View, b: View) -> View:
             "Cannot add views with different statistics: their rows would be normalised or weighted differently. "
             "Write `a + b.with_stats(a)`, then call `recompute_stats()` on the sum if it should have its own."
         )
+    require_whole_samples([a, b])
     for ours, theirs in _suspects(a, b):
         if shared := _shared(ours, Keys.of(ours, a.row_key, "a"), Keys.of(theirs, a.row_key, "b")):
             raise UsageError(
@@ -42,6 +44,21 @@ def added(a: View, b: View) -> View:
                 "Filter them out of one view."
             )
     return chained(_cast(a, fields), _cast(b, fields))
+
+
+def require_whole_samples(views: Iterable[View]) -> None:
+    """Refuses views that each scale other files of one sample up to its whole `weights.per_sample.total`."""
+    known: dict[str | None, set[str]] = {}
+    for view in (view for view in views if view.pipeline.weights and view.pipeline.weights.per_sample):
+        samples = defaultdict(set)
+        for file in view.files:
+            samples[file.sample].add(file.identity)
+        for sample, files in samples.items():
+            if known.setdefault(sample, files) != files:
+                raise UsageError(
+                    f"Two of these hold different files of the sample '{sample or 'all'}', each scaled to its whole "
+                    "total, which would count twice. Convert its files into one store, with --append."
+                )
 
 
 def require_held_out(views: Mapping[str, View]) -> None:

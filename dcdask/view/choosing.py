@@ -177,7 +177,7 @@ def _require_one_split(view: View) -> None:
 
 
 def _pair(view: View, training: Step, held_out: Step) -> tuple[View, View]:
-    first, second = (view.then(step, draws=view.draws + 1) for step in (training, held_out))
+    first, second = (view.then(step, draws=view.draws + 1, is_divided=True) for step in (training, held_out))
     if not len(first) or not len(second):
         raise UsageError(
             f"One side would have all {len(view):,} rows, and the other none. "

@@ -95,7 +95,12 @@ def joined(
         if len(own.hashes) != (count := places.max(initial=-1) + 1):
             raise UsageError(f"There are {count:,} tags and {len(own.hashes):,} other_tags. Give one for each tag.")
         index = _matched(own[places], b, theirs)
-    if lent or not (learnt := _learnt_inputs(b, names)) or _keeps_statistics(a, b, index):
+    if (learnt := [] if lent else _learnt_inputs(b, names)) and a.is_divided:
+        raise UsageError(
+            f"This is one side of a random split or a fold, and the statistics of {listing(learnt)} may have seen the "
+            "other side. Join first and split afterwards, or give `stats_from`."
+        )
+    if not learnt or _keeps_statistics(a, b, index):
         return _attached(a, b, index, names)
     if TRAIN not in a.splits:
         raise UsageError(

@@ -15,7 +15,7 @@ from dcdask.pipeline import Contents, Pipeline
 from dcdask.pipeline.contents import ROW_BYTES
 from dcdask.pipeline.model import TRAIN, key_columns
 from dcdask.pipeline.outputs import outputs
-from dcdask.view.adding import chained, require_held_out
+from dcdask.view.adding import chained, require_held_out, require_whole_samples
 from dcdask.view.blocks import item_bytes
 from dcdask.view.choosing import drawn
 from dcdask.view.gathering import gathered
@@ -52,6 +52,7 @@ def mixed(
     fields = _fields(views, sources, computed, pipeline, Contents(pipeline).metadata[origin])
     keep = _keep_probabilities(views, shares)
     require_held_out(views)
+    require_whole_samples(views.values())
     if any(value < 1 for value in keep.values()):
         fields[SHARE] = Field("float64")
     row_key = tuple(dict.fromkeys([*(name for view in members for name in view.row_key), origin]))

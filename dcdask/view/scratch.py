@@ -1,16 +1,24 @@
 """Where joins and sorts keep the rows that they copy."""
 
 import contextlib
+import fcntl
+import glob
 import operator
 import os
+import shutil
+import socket
 import tempfile
 import threading
+import time
 import uuid
 import weakref
 
 from dcdask.errors import StoreError
 from dcdask.execution import Executor, Threads
 from dcdask.store.storage import Storage, storage_at
+
+_PREFIX = f"dcdask-scratch-{socket.gethostname()}-"  # the folder may be shared, and its locks not
+_LEFT_SECONDS = 60
 
 
 class Scratch:
@@ -22,9 +30,23 @@ class Scratch:
         if chosen or not isinstance(executor, Threads):
             base, name = chosen or shared, f"dcdask-{uuid.uuid4().hex}"
         else:
-            base, name = os.path.split(tempfile.mkdtemp(prefix="dcdask-"))
+            base, name = os.path.split(self._temporary_folder())
         self.storage = storage_at(f"{base}/{name}")
         weakref.finalize(self, _remove, executor, storage_at(base), name, os.getpid())
+
+    def _temporary_folder(self) -> str:
+        """It is locked for as long as this process lives, so that a later one can tell what a kill left behind."""
+        for left in glob.glob(os.path.join(glob.escape(tempfile.gettempdir()), f"{_PREFIX}*")):
+            with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+                stack.callback(os.close, handle := os.open(left, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW))
+                if (status := os.fstat(handle)).st_uid == os.getuid() and time.time() - status.st_mtime > _LEFT_SECONDS:
+                    fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    shutil.rmtree(left)
+        folder = tempfile.mkdtemp(prefix=_PREFIX)
+        weakref.finalize(self, os.close, handle := os.open(folder, os.O_RDONLY))
+        with contextlib.suppress(OSError):  # where there are no locks, nothing is swept either
+            fcntl.flock(handle, fcntl.LOCK_SH)
+        return folder
 
 
 def _remove(executor: Executor, base: Storage, name: str, maker: int) -> None:

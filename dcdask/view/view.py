@@ -44,6 +44,7 @@ class View:
     files: Sequence[SourceFile] = ()
     ledger: Sequence[str] = ()
     draws: int = 0  # the random choices made so far: each further one is independent of them
+    is_divided: bool = False  # one side of a `random_split` or a fold
     known_keep: Mixture | None = field(default=None, repr=False)  # `keep`, where a version has stored it
 
     def __len__(self) -> int:

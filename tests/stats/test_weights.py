@@ -8,6 +8,7 @@ import pytest
 import uproot
 from helpers import PIPELINE, convert, jets, write_root
 
+import dcdask
 from dcdask.errors import DataError, DcdaskWarning, PipelineError
 
 BINS = {"pt": [25, 40, 60, 100, 150], "eta": [-1.5, 0, 1.5]}
@@ -237,3 +238,13 @@ def test_per_sample_weights_equal_a_loop_also_after_an_append(samples, tmp_path,
 def test_a_file_belongs_to_exactly_one_sample(samples, tmp_path, given, words):
     with pytest.raises(DataError, match=f"tt_1.root: its path .*{words}"):
         convert(PIPELINE | {"samples": given}, tmp_path / "tt_1.root", tmp_path / "s.zarr")
+
+
+def test_two_stores_that_each_scale_the_same_sample_are_not_put_together(tmp_path):
+    weights = {"value": "pt", "per_sample": {"total": "xsec", "sum": "pt"}}
+    pipeline = PIPELINE | {"samples": {"dy": {"match": "*.root", "xsec": 5}}, "weights": weights}
+    a, b = (convert(pipeline, write_root(tmp_path / f"{n}.root", jets(20, n)), tmp_path / str(n)) for n in (0, 20))
+    for combine in lambda: a + b.with_stats(a), lambda: dcdask.mix({"a": a, "b": b}):
+        with pytest.raises(dcdask.UsageError, match="sample 'dy'.*count twice"):
+            combine()
+    assert len(a.filter("id < 5") + a.filter("id >= 5")) == 20

@@ -4,6 +4,7 @@ import gc
 import os
 import pickle
 import random
+import tempfile
 import time
 from pathlib import Path
 
@@ -14,7 +15,8 @@ from helpers import PIPELINE, assert_same_batch, convert, jet_files
 from sequences import as_rows, delivered, sequences, store_of
 
 import dcdask
-from dcdask.view import gathering, matching
+from dcdask.execution import Threads
+from dcdask.view import gathering, matching, scratch
 
 RENAMED = {"data": "other", "words": "text", "speaker": "translator"}
 META = ["seq_tag", "translator"]
@@ -282,3 +284,23 @@ def test_keys_whose_hashes_agree_in_64_bits_are_told_apart(speech, translations,
     assert len(dc.filter("speaker < 3") + dc.filter("speaker >= 3")) == 90
     with pytest.raises(dcdask.DataError, match="absent"):
         dc.join(other.filter("seq_tag == 's3'"), "seq_tag", keys=RENAMED)
+
+
+def test_joining_one_side_of_a_random_split_is_refused(tmp_path):
+    files = jet_files(tmp_path, [60])
+    dc, extra = convert(PIPELINE, files, tmp_path / "a"), convert({"inputs": {"number": "id"}}, files, tmp_path / "b")
+    with pytest.raises(dcdask.UsageError, match="Join first and split afterwards"):
+        dc.random_split(0.5)[0].join(extra)
+    assert dc.join(extra).random_split(0.5)[0].to_numpy()["number"].mean() == pytest.approx(0, abs=1e-6)
+
+
+def test_a_copy_that_a_killed_process_left_is_swept_and_one_in_use_is_not(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.delenv("DCDASK_SCRATCH", raising=False)
+    in_use = scratch.Scratch(Threads(0), "")
+    left = Path(in_use.storage.url + "-of-a-killed-process")
+    (left / "parts").mkdir(parents=True)
+    for folder in left, in_use.storage.url:
+        os.utime(folder, (0, 0))
+    scratch.Scratch(Threads(0), "")
+    assert list(map(str, tmp_path.iterdir())) == [in_use.storage.url]
