@@ -32,8 +32,19 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 
 class BadCellError(Exception):
-    def __init__(self, index: int, cell: str) -> None:
-        self.index, self.cell = index, cell
+    def __init__(self, index: int, cell: str, cause: str = "") -> None:
+        self.index, self.cell, self.cause = index, cell, cause
+
+
+def _unrounded(values: Array, cells: Any) -> Array:
+    """Refuses whole numbers, such as keys, that lost digits because a blank cell made floats of their column."""
+    large = np.flatnonzero(np.abs(values) >= 2**53) if values.dtype.kind == "f" else ()
+    if len(large) and pc.all(pc.match_substring_regex(cells, r"^[-+]?\d{1,20}$")).as_py():
+        for index in large:
+            if int(cell := cells[index].as_py()) != int(values[index]):
+                advice = "Fill the column's blank cells, or list it in `source.text`."
+                raise BadCellError(int(index), cell, f"which would lose digits as a float. {advice}")
+    return values
 
 
 @dataclass(frozen=True)
@@ -59,7 +70,7 @@ class Notation:
             return pc.utf8_trim_whitespace(cells).to_numpy(zero_copy_only=False)
         if self.decimal == "." or dtype != "float64":
             try:
-                return pc.cast(cells, dtype).to_numpy(zero_copy_only=False)
+                return _unrounded(pc.cast(cells, dtype).to_numpy(zero_copy_only=False), cells)
             except pa.ArrowInvalid:
                 pass
         plain = self._plain(cells, dtype == "bool")
@@ -70,7 +81,7 @@ class Notation:
                 return pc.cast(pc.utf8_ltrim(plain, "+"), whole).to_numpy(zero_copy_only=False)
             except pa.ArrowInvalid:
                 pass
-        return np.asarray(pc.cast(plain, "float64").to_numpy(zero_copy_only=False))
+        return _unrounded(np.asarray(pc.cast(plain, "float64").to_numpy(zero_copy_only=False)), plain)
 
     def _plain(self, cells: Any, truths: bool) -> Any:
         """The cells as Python writes numbers; null where blank, and no number where they cannot be read."""

@@ -76,7 +76,7 @@ class CsvTable(Table):
             return self.sheet.opening.notation.values(cells, dtype)
         except BadCellError as bad:
             entry, where = locate(bad.index)
-            cause = (
+            cause = bad.cause or (
                 "whose point or comma may mark decimals or thousands. Set `source.decimal` to the decimal mark."
                 if is_number(bad.cell) and dtype != "bool"
                 else "among numbers. Correct the cell or leave it blank; list a column of text in `source.text`."

@@ -89,6 +89,10 @@ def class_map(mask: Picture, of: Picture, size: Size) -> Array:
         if (colours != colours[..., :1]).any():
             raise DataError("it has colours in place of class numbers. Save it as a palette or greyscale PNG.")
         values = values[..., 0]
+    if mask.image.format in ("JPEG", "MPO"):  # its noise would pass for classes
+        if ((values > 31) & (values < 224)).mean() > 0.02 or 0 < values.max() < 128:
+            raise DataError("it is a JPEG, which keeps no class numbers but black and white. Export the mask as PNG.")
+        values = (values > 127) * np.uint8(255)
     return values.astype(np.uint8 if values.dtype == bool else values.dtype.newbyteorder("="))
 
 

@@ -213,3 +213,9 @@ def test_a_class_is_one_in_any_unicode_form_and_letter_case_is_pointed_out(tmp_p
     with pytest.warns(DcdaskWarning, match="Cat, cat differ only in letter case"):
         dc = convert({"inputs": {"x": "x"}, "labels": {"column": "kind"}}, path, tmp_path / "s")
     assert (list(dc.classes), dc.to_numpy()["label"].tolist()) == (["Cat", "cat", "ré"], [2, 2, 1, 0])
+
+
+def test_a_wide_key_beside_a_blank_cell_is_not_rounded(tmp_path):
+    (tmp_path / "a.csv").write_text(f"x,key\n1.5,\n2.5,{2**60 + 1}\n")
+    with pytest.raises(DataError, match=f"line 3 has '{2**60 + 1}'.*lose digits"):
+        convert({"inputs": {"x": "x"}, "metadata": "key"}, tmp_path / "a.csv", tmp_path / "store")

@@ -1,5 +1,6 @@
 """Folders of images as data sets are published: nothing in them is mislabelled or lost without a word."""
 
+import numpy as np
 import pytest
 from formats.samples import image_pipeline, noise, save_image, write
 from helpers import convert
@@ -49,3 +50,16 @@ def test_images_that_cannot_be_read_whole_are_named(tmp_path):
     with pytest.raises(DataError, match=r"(?s)b.HEIC: it is no image of the kinds.*c.tif: it is a stack"):
         convert(image_pipeline(), tmp_path / "in", tmp_path / "s")
     assert len(convert(image_pipeline(), tmp_path / "in", tmp_path / "s", skip_bad=True)) == 1
+
+
+@pytest.mark.parametrize("value", [255, 3])
+def test_the_noise_of_a_jpeg_mask_never_becomes_classes(tmp_path, value):
+    mask = (np.hypot(*np.mgrid[-16:16, -16:16]) < 9).astype("u1") * value
+    save_image(tmp_path / "in/images/a.png", noise(0, (32, 32, 3)))
+    save_image(tmp_path / "in/masks/a.jpg", mask)
+    pipeline = {"source": {"format": "images"}, "inputs": {"image": "image"}, "targets": {"mask": "mask"}}
+    if value == 255:
+        np.testing.assert_array_equal(convert(pipeline, tmp_path / "in", tmp_path / "s").to_numpy()["mask"], [mask])
+    else:
+        with pytest.raises(DataError, match="a.jpg.*PNG"):
+            convert(pipeline, tmp_path / "in", tmp_path / "s")
