@@ -1,5 +1,6 @@
 """The data model: named columns of scalars, fixed arrays, strings, or lists of those."""
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -232,6 +233,10 @@ class Field:
     @property
     def kind(self) -> tuple[bool, tuple[int, ...], bool]:
         return self.is_list, self.shape, self.is_text
+
+    @functools.cached_property
+    def form(self) -> tuple[bool, tuple[int, ...], np.dtype[Any]]:
+        return self.is_list, self.shape, np.dtype(self.dtype)
 
     def describe(self) -> str:
         item = ("string" if self.is_text else self.dtype) + "".join(f"[{size}]" for size in self.shape)

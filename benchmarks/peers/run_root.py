@@ -71,7 +71,7 @@ def loader(shuffle):
     return ROOT.Experimental.ML.RDataLoader(
         ROOT.RDataFrame("tree", STORED if shuffle else STORED[:1]),
         batch_size=BATCH,
-        batches_in_memory=100,
+        batches_in_memory=20,
         columns=[*COLUMNS, "label"],
         max_vec_sizes=dict.fromkeys(COLUMNS, LENGTH),
         target="label",

@@ -1,11 +1,12 @@
 """The executor interface, and the one that needs no cluster."""
 
+import contextlib
 import functools
 import itertools
 import os
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -107,6 +108,7 @@ class Threads(Executor):
 
     def __init__(self, threads: int | None = None) -> None:
         self.threads = min(4, usable_cores()) if threads is None else threads
+        self._pool: ThreadPoolExecutor | None = None
 
     @property
     def width(self) -> int:
@@ -118,12 +120,24 @@ class Threads(Executor):
         if not self.threads:
             yield from map(function, items)
             return
-        pool, process = ThreadPoolExecutor(self.threads, "dcdask"), os.getpid()
-        finished = False
+        pending: deque[Future[R]] = deque()
+        with contextlib.nullcontext(self) if self._pool else self.sharing() as threads:
+            assert threads._pool is not None
+            submit, process = functools.partial(threads._pool.submit, function), os.getpid()
+            try:
+                yield from in_order(submit, Future.result, items, pending, ahead or 2 * self.threads)
+            finally:
+                for future in pending if process == os.getpid() else ():
+                    future.cancel()
+
+    @contextlib.contextmanager
+    def sharing(self) -> Iterator["Threads"]:
+        """Threads whose streams take turns on one pool. More that run at once would only fight over the GIL."""
+        shared, process, finished = Threads(self.threads), os.getpid(), False
+        shared._pool = ThreadPoolExecutor(self.threads, "dcdask") if self.threads else None
         try:
-            ahead = ahead or 2 * self.threads
-            yield from in_order(lambda item: pool.submit(function, item), Future.result, items, deque(), ahead)
+            yield shared
             finished = True
-        finally:
-            if process == os.getpid():  # the garbage collector may close a stream from any thread: then do not wait
-                pool.shutdown(wait=finished, cancel_futures=True)
+        finally:  # the garbage collector may close a stream from any thread: then do not wait
+            if shared._pool and process == os.getpid():
+                shared._pool.shutdown(wait=finished, cancel_futures=True)

@@ -61,7 +61,7 @@ class Assembler:
     def __init__(self, preparer: Preparer, trim: bool = False) -> None:
         """With `trim`, lists are padded to the batch's longest even where `length` is more."""
         self.preparer, self.trim = preparer, trim
-        self._buffers = Buffers(most_idle=32)
+        self._buffers = Buffers(most_idle=96)
 
     def whole(self, pieces: Sequence[Prepared], most: int | None = None) -> Batch:
         """All rows of the pieces, or the first `most`, as one batch."""

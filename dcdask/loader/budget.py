@@ -97,7 +97,7 @@ def _reader(view: View, options: LoaderOptions) -> Executor:
     """Where rows are read. A store on a network needs more threads than there are cores."""
     if not isinstance(view.executor, Threads):
         return view.executor
-    threads = Threads(options.threads).threads
+    threads = options.thread_count
     return Threads(threads and max([threads, *(slab.shelf.storage.readers for slab in view.slabs)]))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dcdask.columns import Array, offsets_of
-from dcdask.execution import Threads
+from dcdask.execution import Executor, Threads
 from dcdask.loader.assemble import Assembler, Run, Window
 from dcdask.loader.budget import Budget
 from dcdask.loader.cursor import Cursor
@@ -20,7 +20,7 @@ from dcdask.loader.packing import Packing
 from dcdask.loader.pieces import Piece, read_pieces
 from dcdask.loader.prepare import Prepared
 
-_JOB_BYTES = 8_000_000
+_JOB_BYTES = 24_000_000
 Planned = tuple[int, list[Run]]  # a batch's step, and its rows
 
 
@@ -42,9 +42,16 @@ class Epoch:
 
     def batches(self, first: int = 0, stop: int | None = None) -> Generator[Any, None, None]:
         """The batches of these steps. Only their rows are read."""
-        threads, closed = Threads(self.options.threads), threading.Event()
+        with Threads(self.options.thread_count).sharing() as threads:
+            yield from self._batches(threads, first, stop)
+
+    def _batches(self, threads: Threads, first: int, stop: int | None) -> Generator[Any, None, None]:
+        reader, closed = self.budget.reader, threading.Event()
+        reader = threads if isinstance(reader, Threads) and reader.threads == threads.threads else reader
         shares = self._cut.shares(self.rank, first, self._cut.steps(self.rank) if stop is None else stop)
-        windows = Threads(min(threads.threads, 1)).stream(functools.partial(self._window, closed), shares, ahead=1)
+        windows = Threads(min(threads.threads, 1)).stream(
+            functools.partial(self._window, reader, closed), shares, ahead=1
+        )
         planned = enumerate(_batch_runs(windows), first)
         try:
             with contextlib.closing(windows):
@@ -66,8 +73,8 @@ class Epoch:
         if not self._batch_bytes:
             return 1, 1
         spare = self.options.memory_bytes // 5
-        together = min(max(min(_JOB_BYTES // 2, spare // (2 * threads)) // self._batch_bytes, 1), 64)
-        return min(max(spare // (together * self._batch_bytes) - 1, 1), 2 * threads), together
+        together = min(max(min(_JOB_BYTES, spare // (4 * threads + 4)) // self._batch_bytes, 1), 64)
+        return min(max(spare // (together * self._batch_bytes) - 1, 1), 2 * threads + 2), together
 
     def _jobs(self, planned: Iterator[Planned], threads: int, ahead: int) -> Iterator[list[Planned]]:
         """At least one, and more for as long as `ahead` is right."""
@@ -90,7 +97,9 @@ class Epoch:
             batches.append(batch)
         return batches
 
-    def _window(self, closed: threading.Event, make_share: Callable[[], Share]) -> tuple[Window, Array, Array]:
+    def _window(
+        self, reader: Executor, closed: threading.Event, make_share: Callable[[], Share]
+    ) -> tuple[Window, Array, Array]:
         """Read the pieces of a window that hold a share's rows."""
         number, index, starts = make_share()
         pieces = self._layout.pieces(number)
@@ -102,7 +111,7 @@ class Epoch:
             pieces, sizes = list(itertools.compress(pieces, needed)), sizes[needed]
         preparer = self.assembler.preparer
         read = functools.partial(read_pieces, preparer, self.budget.keeping, self._layout.of_pass)
-        with contextlib.closing(self.budget.reader.stream(read, self._reads(pieces))) as results:
+        with contextlib.closing(reader.stream(read, self._reads(pieces))) as results:
             return Window(preparer, int(sizes.sum()), _until(closed, results)), index, starts
 
     def _reads(self, pieces: Sequence[Piece]) -> Iterator[list[Piece]]:

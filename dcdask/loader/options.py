@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from dcdask.errors import UsageError, suggest
+from dcdask.execution.executor import usable_cores
 from dcdask.sizes import parse_bytes
 from dcdask.view.blocks import ONE
 
@@ -98,6 +99,11 @@ class LoaderOptions:
 
     def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)
+
+    @property
+    def thread_count(self) -> int:
+        """By default half the cores, since the training needs the others."""
+        return min(max(usable_cores() // 2, 1), 4) if self.threads is None else self.threads
 
     @property
     def memory_bytes(self) -> int:

@@ -105,10 +105,10 @@ class Slab:
         with decoding(self.shelf.storage, self.part.folder):
             columns = group.read(start, stop, [name for name in names if name in group.columns])
             for name, column in columns.items():  # kernels trust these types, and a manifest could be forged
-                field = self.shelf.fields[name]
-                kind = column.offsets is not None, column.values.shape[1:], column.is_text
-                demand(kind == field.kind, f"the manifest's type for '{name}'")
-                columns[name] = column.with_values(column.values.astype(field.dtype, copy=False))
+                field, values = self.shelf.fields[name], column.values
+                if (column.offsets is not None, values.shape[1:], values.dtype) != field.form:
+                    demand(Field.of(column).kind == field.kind, f"the manifest's type for '{name}'")
+                    columns[name] = column.with_values(values.astype(field.dtype))
             if "label" in columns and self.shelf.classes:
                 columns["label"] = Column(self._labels(columns["label"].values, group.class_names))
             for name in set(names) - columns.keys():
