@@ -23,9 +23,9 @@ def watch(status: Callable[[], Status], every: float, wait: float) -> Status:
             is_patient = time.monotonic() < deadline
             with contextlib.suppress(*[StoreError] * is_patient):  # the run may not have made its store yet
                 now = status()
+            first = first or now or {"version": None}  # a short run may begin and end between two looks
             if now:
                 _show(now, output)
-                first = first or now
                 if now["state"] == "running":
                     deadline = 0
                 elif not is_patient or now["version"] != first["version"]:

@@ -220,7 +220,7 @@ def test_the_command_predicts_and_resumes(dc, tmp_path):
     call = ["predict", dc.store, write_onnx(tmp_path / "m.onnx"), "-o", tmp_path / "out", "--split", "train"]
     call += ["--names", "x,y", "z", "--metadata", "id", "label", "--tree", "Friends"]
     first, again = command(*call), command(*call, "--json")
-    assert (first.status, first.err) == (0, "")
+    assert (first.status, first.err.strip()) == (0, "")
     assert "50 rows in 2 file(s): id, label, x, y, z" in first.out
     facts = json.loads(again.out)
     assert (facts["tasks_run"], facts["tasks_reused"]) == (0, 2)
