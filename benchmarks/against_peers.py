@@ -2,11 +2,14 @@
 
 import subprocess
 import sys
+import warnings
 
 from bench_layouts import sweep
 from contest import Contestant, contest, show_lead
 from harness import CACHE, HERE, show, workload
 from layouts import JETCLASS, made
+
+import dcdask
 
 
 def install(name: str, *commands: list[object]) -> None:
@@ -31,4 +34,5 @@ if __name__ == "__main__":
     show("bytes stored, against djcdata", ours.stored_bytes / djcdata.stored_bytes, "times", most=1)
     write = [*with_root, HERE / "peers" / "write_vectors.py"]
     vectors = made("vectors.root", lambda path: subprocess.run([*write, path, *workload()[:2]], check=True))
+    warnings.simplefilter("ignore", dcdask.DcdaskWarning)
     sweep("std::vector", JETCLASS, vectors)

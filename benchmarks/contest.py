@@ -10,6 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 from harness import HERE, fresh, show, workload
 
+_LONG = 25  # CPU-seconds: such a job needs no warming up, and runs once
+
 
 class Contestant:
     def __init__(self, name: str, jobs: Sequence[str], python: Sequence[object] = (sys.executable,)) -> None:
@@ -46,7 +48,9 @@ def contest(ours: Contestant, *peers: Contestant, rounds: int = 3) -> None:
     for job in ours.jobs:
         for number in range(rounds + 1):
             for each in (each for each in everyone if job in each.jobs):
-                each.runs[job] += [each.do(job)][:number]
+                if not any(run["cpu"] > _LONG for run in each.runs[job]):
+                    run = each.do(job)
+                    each.runs[job] += [run] if number or run["cpu"] > _LONG else []
     expected = ours.sample()
     real = expected[:, -1:] > 0  # weaver normalises its padding too
     for peer in peers:
@@ -57,9 +61,10 @@ def contest(ours: Contestant, *peers: Contestant, rounds: int = 3) -> None:
             runs = each.runs[job]
             assert {run["rows"] for run in runs} == {ours.runs[job][0]["rows"]}, (each.name, runs)
             spread = np.ptp([run["rows"] / run["cpu"] for run in runs]) / each.rate(job)
+            spread = f"{spread:.0%}" if len(runs) > 1 else "one run"
             stored = f"{each.stored_bytes / runs[0]['rows']:,.0f}" if job == "convert" else ""
             print(
-                f"{job:<8}{each.name:<10}{each.rate(job):>12,.0f}{spread:>8.0%}{each.rate(job, 'wall'):>13,.0f}"
+                f"{job:<8}{each.name:<10}{each.rate(job):>12,.0f}{spread:>8}{each.rate(job, 'wall'):>13,.0f}"
                 f"{max(run['peak'] for run in runs) / 1e6:>9,.0f}{stored:>11}"
             )
     for each in everyone:

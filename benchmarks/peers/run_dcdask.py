@@ -14,6 +14,10 @@ def cpu_seconds():
     return time.process_time() + sum(sum(each.cpu_times()[:2]) for each in psutil.Process().children(recursive=True))
 
 
+def children():
+    return [each.pid for each in psutil.Process().children(recursive=True)]
+
+
 def convert():
     return len(dcdask.convert("jetclass", FILES, OUT / "data", client=client))
 
@@ -30,4 +34,4 @@ def sample():
 
 
 client = dcdask.cluster({"kind": "local"})
-serve(sample, cpu_seconds, convert=convert, load=lambda: sum(len(batch["label"]) for batch in loader()))
+serve(sample, cpu_seconds, children, convert=convert, load=lambda: sum(len(batch["label"]) for batch in loader()))

@@ -121,6 +121,7 @@ def convert_file(recipe: Recipe, storage: Storage, task: Task, at_once: int = 1)
 
     A file that is surveyed here is also converted, which saves opening it again, if it makes at most `at_once` tasks.
     """
+    np.empty(32_000_000, np.uint8)  # having freed this much at once, glibc keeps smaller arrays' memory for reuse
     records: dict[int, Record] = {}
     written: set[int] = set()
 

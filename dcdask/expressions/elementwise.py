@@ -170,7 +170,7 @@ def _hypot(a: Any, b: Any) -> Any:
         return np.hypot(a, b)
     # Squares of float32 are exact in float64, so this rounds as libm does, and it vectorises.
     total = np.square(a, dtype=np.float64) + np.square(b, dtype=np.float64)
-    return np.sqrt(total).astype(np.float32)
+    return np.sqrt(total, out=np.empty(np.shape(total), np.float32), casting="same_kind")[()]
 
 
 def delta_phi(a: Any, b: Any) -> Any:

@@ -4,13 +4,14 @@ An array holds columns of one type side by side, as (columns, values, *shape), a
 its values. A lone column has no first axis, which changes no byte of a chunk.
 """
 
+import functools
 import itertools
 import json
 import math
 import operator
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +26,7 @@ from dcdask.store.storage import Bytes, Storage
 
 CHUNK_BYTES = 172_032
 _LEVEL = 1
+_TOGETHER = 4  # chunks, which still fit the cache
 _MOST_COMPRESSION = 256  # LZ4 cannot do better, so a file that claims more would only exhaust memory
 _HEADER = 16  # Blosc's
 # Blosc's own threads do not survive a fork. This binding decodes faster than numcodecs, and that one encodes faster.
@@ -48,14 +50,9 @@ def pack(
     encoder.use_threads = False  # as zarr-python sets it: threads reorder bytes
     first = columns[0]
     shuffled = first.itemsize > 1 or first.ndim < 3  # pixels hardly shrink, and decode five times as fast without
-    chunk = np.empty((len(columns), length, *first.shape[1:]), first.dtype.newbyteorder("<"))
     pieces: list[Bytes] = []
     sums = []
-    for start in range(0, len(first) if first.size else 0, length):
-        used = min(length, len(first) - start)
-        for line, values in zip(chunk, columns, strict=True):
-            line[:used] = values[start : start + used]
-        chunk[:, used:] = 0
+    for chunk in _chunks(columns, length):
         packed = encoder.compress(chunk, b"lz4", _LEVEL, encoder.BITSHUFFLE if shuffled else encoder.NOSHUFFLE)
         sums.append(crc32c(packed))
         pieces += [packed, sums[-1].to_bytes(4, "little")]
@@ -63,14 +60,33 @@ def pack(
     index = _index(sizes)
     attributes = {**attributes, "chunk_crc32c": sums, "index_offset": int(sizes.sum())}
     skip = 1 if len(columns) == 1 else 0
-    shape, chunks = (len(columns), *first.shape), tuple(max(size, 1) for size in chunk.shape)
+    shape, chunks = (
+        (len(columns), *first.shape),
+        tuple(max(size, 1) for size in (len(columns), length, *first.shape[1:])),
+    )
     shard = (len(columns), length * max(len(sums), 1), *chunks[2:])
-    grid = {"shape": shape[skip:], "chunks": chunks[skip:], "shards": shard[skip:]}
-    description = _describe(first.dtype, grid, shuffled, dimensions[skip:], attributes)
-    files: dict[str, list[Bytes]] = {"zarr.json": [description]}
+    description = json.loads(_template(first.dtype, len(shape) - skip, shuffled))
+    description |= {"shape": shape[skip:], "dimension_names": dimensions[skip:], "attributes": attributes}
+    description["chunk_grid"]["configuration"]["chunk_shape"] = shard[skip:]
+    description["codecs"][0]["configuration"]["chunk_shape"] = chunks[skip:]
+    files: dict[str, list[Bytes]] = {"zarr.json": [strict_json(description)]}
     if sums:
         files[_shard_key(len(shape) - skip)] = [*pieces, index, crc32c(index).to_bytes(4, "little")]
     return files
+
+
+def _chunks(columns: Sequence[Array], length: int) -> Iterator[Array]:
+    """Each is valid until the next is taken. A few are filled at once, which saves going through the columns."""
+    first = columns[0]
+    group = np.empty((_TOGETHER, len(columns), length, *first.shape[1:]), first.dtype.newbyteorder("<"))
+    for start in range(0, len(first) if first.size else 0, _TOGETHER * length):
+        whole, rest = divmod(min(_TOGETHER * length, len(first) - start), length)
+        end = start + whole * length
+        for lines, values in zip(group.swapaxes(0, 1), columns, strict=True):
+            lines[:whole] = values[start:end].reshape(whole, *lines.shape[1:])
+            if rest:
+                lines[whole, :rest], lines[whole, rest:] = values[end:], 0
+        yield from group[: whole + bool(rest)]
 
 
 def _index(sizes: Array) -> bytes:
@@ -81,16 +97,18 @@ def _shard_key(axes: int) -> str:
     return "c" + ".0" * axes
 
 
-def _describe(
-    dtype: np.dtype[Any], grid: dict[str, Any], shuffled: bool, dimensions: Sequence[str], attributes: dict[str, Any]
-) -> bytes:
+@functools.cache
+def _template(dtype: np.dtype[Any], axes: int, shuffled: bool) -> bytes:
+    """zarr-python's description of such an array with one value."""
     import zarr
     from zarr.codecs import BloscCodec, Crc32cCodec
 
     files: dict[str, Any] = {}
     zarr.create_array(
         files,
-        **grid,
+        shape=(1,) * axes,
+        chunks=(1,) * axes,
+        shards=(1,) * axes,
         dtype=dtype,
         compressors=[
             BloscCodec(
@@ -98,11 +116,10 @@ def _describe(
             ),
             Crc32cCodec(),
         ],
-        dimension_names=list(dimensions),
         chunk_key_encoding={"name": "default", "separator": "."},
         zarr_format=3,
     )
-    return strict_json(json.loads(files["zarr.json"].to_bytes()) | {"attributes": attributes})
+    return files["zarr.json"].to_bytes()
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from dcdask.retry import retried
 
 T = TypeVar("T")
 Bytes = bytes | memoryview
+_OPEN_FILES = 64
 
 
 @dataclass(frozen=True)
@@ -98,8 +99,9 @@ class Folder(Storage):
 
     def write(self, files: Mapping[str, Sequence[Bytes]]) -> None:
         with self._writing():
-            for key, pieces in files.items():
-                self._put(self._path(key), pieces)
+            keys = list(files)
+            for start in range(0, len(keys), _OPEN_FILES):
+                self._put({self._path(key): files[key] for key in keys[start : start + _OPEN_FILES]})
             for folder in {parent for key in files for parent in Path(key).parents}:
                 _sync_folder(self._path(str(folder)))
 
@@ -121,20 +123,25 @@ class Folder(Storage):
     def _draft(self, key: str, data: bytes) -> Iterator[str]:
         draft = os.path.join(os.path.dirname(self._path(key)), f".draft-{uuid.uuid4().hex}")
         try:
-            self._put(draft, [data])
+            self._put({draft: [data]})
             yield draft
         finally:
             with contextlib.suppress(OSError):
                 os.unlink(draft)
 
-    def _put(self, path: str, pieces: Sequence[Bytes]) -> None:
-        self._refuse_outside(path)
-        with contextlib.suppress(FileExistsError):  # `exist_ok` would report a failing disk as "File exists"
-            os.makedirs(os.path.dirname(path))
-        with open(path, "xb") as file:
-            file.writelines(pieces)
-            file.flush()
-            os.fsync(file.fileno())
+    def _put(self, files: Mapping[str, Sequence[Bytes]]) -> None:
+        """All are written before any is synced, so that they share one commit of the file system's journal."""
+        with contextlib.ExitStack() as stack:
+            written = []
+            for path, pieces in files.items():
+                self._refuse_outside(path)
+                with contextlib.suppress(FileExistsError):  # `exist_ok` would report a failing disk as "File exists"
+                    os.makedirs(os.path.dirname(path))
+                written.append(file := stack.enter_context(open(path, "xb")))
+                file.writelines(pieces)
+                file.flush()
+            for file in written:
+                os.fsync(file.fileno())
 
     def _listed(self, folder: str, listing: Callable[[], T]) -> T:
         try:
