@@ -122,10 +122,10 @@ class Threads(Executor):
             return
         pending: deque[Future[R]] = deque()
         with contextlib.nullcontext(self) if self._pool else self.sharing() as threads:
-            assert threads._pool is not None
-            submit, process = functools.partial(threads._pool.submit, function), os.getpid()
+            pool, process, ahead = threads._pool, os.getpid(), ahead or 2 * self.threads
+            assert pool is not None
             try:
-                yield from in_order(submit, Future.result, items, pending, ahead or 2 * self.threads)
+                yield from in_order(lambda item: pool.submit(function, item), Future.result, items, pending, ahead)
             finally:
                 for future in pending if process == os.getpid() else ():
                     future.cancel()
