@@ -5,9 +5,10 @@ import functools
 import subprocess
 import sys
 import time
+import warnings
 
 from contest import Contestant, contest, show_lead
-from harness import fresh, jetclass_store, peak_megabytes, race, rows_of, show, workload
+from harness import disposable, fresh, jetclass_store, peak_megabytes, race, rows_of, show, workload
 
 import dcdask
 
@@ -26,14 +27,14 @@ def against_weaver_and_a_script() -> None:
 
 def two_against_one() -> None:
     dc = jetclass_store()
-    loaders = {count: dc.batches(512, shuffle=True, threads=count) for count in (0, 2)}
+    loaders = {count: dc.batches(512, shuffle=True, threads=count) for count in (1, 2)}
     timed = race({str(count): functools.partial(rows_of, loader) for count, loader in loaders.items()}, rounds=5)
-    show("load, wall time: 2 threads against the caller's alone", timed["0"].wall / timed["2"].wall, "times", least=1.7)
+    show("load, wall time: 2 threads against 1", timed["1"].wall / timed["2"].wall, "times", least=1.7)
     with dcdask.cluster({"kind": "local", "workers": 1}) as one, dcdask.cluster({"kind": "local", "workers": 2}) as two:
         timed = race(
             {
-                "1": lambda: dcdask.convert("jetclass", workload(), fresh(), client=one),
-                "2": lambda: dcdask.convert("jetclass", workload(), fresh(), client=two),
+                "1": lambda: dcdask.convert("jetclass", workload(), disposable(), client=one),
+                "2": lambda: dcdask.convert("jetclass", workload(), disposable(), client=two),
             }
         )
     show("convert, wall time: 2 workers against 1", timed["1"].wall / timed["2"].wall, "times", least=1.7)
@@ -65,7 +66,7 @@ def growth() -> None:
         show(f"load with memory=200MB, peak memory: {name}", peak_megabytes(_EPOCH, stores[name]), "MB")
     loaders = {name: dcdask.open(stores[name]).batches(512, shuffle=True, memory="200MB") for name in sizes}
     jobs = {
-        "convert": lambda name: len(dcdask.convert("jetclass", folders[name], fresh(), workers=0)),
+        "convert": lambda name: len(dcdask.convert("jetclass", folders[name], disposable(), workers=0)),
         "load": lambda name: rows_of(loaders[name]),
     }
     for verb, job in jobs.items():
@@ -84,6 +85,7 @@ def nothing_to_do() -> None:
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", dcdask.DcdaskWarning)
     parts = [against_weaver_and_a_script, two_against_one, starting, growth, nothing_to_do]
     for part in parts:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:

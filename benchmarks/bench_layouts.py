@@ -8,7 +8,7 @@ from typing import Any
 
 import awkward as ak
 import uproot
-from harness import fresh, jetclass_store, race, rows_of, show
+from harness import disposable, fresh, jetclass_store, race, rows_of, show
 from layouts import layouts
 
 import dcdask
@@ -28,10 +28,10 @@ def only_read(files: list[Path], names: list[str]) -> None:
 
 
 def sweep(name: str, pipeline: Any, files: list[Path]) -> None:
-    def convert() -> Any:
-        return dcdask.convert(pipeline, files, fresh(), workers=0)
+    def convert() -> None:
+        dcdask.convert(pipeline, files, disposable(), workers=0)
 
-    dc = convert()
+    dc = dcdask.convert(pipeline, files, fresh(), workers=0)
     loader = dc.batches(512, shuffle=True)
     read = functools.partial(only_read, files, dc.view.files[0].survey["used"])
     timed = race({"convert": convert, "read": read, "load": functools.partial(rows_of, loader)})

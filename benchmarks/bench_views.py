@@ -48,7 +48,7 @@ def join_growth() -> None:
         rows: [sys.executable, "-c", JOIN, sequence_store(rows, False), sequence_store(rows, True)]
         for rows in (ROWS, 10 * ROWS)
     }
-    rounds = [[json.loads(subprocess.check_output(call)) for call in calls.values()] for _ in range(3)]
+    rounds = [[json.loads(subprocess.check_output(call)) for call in calls.values()] for _ in range(5)]
     measured = np.median(rounds, axis=0)
     for rows, (seconds, megabytes) in zip(calls, measured, strict=True):
         show(f"join of {rows:,} sequences with the same tags in random order", rows / seconds, "rows/CPU-s")

@@ -3,6 +3,7 @@
 import functools
 import os
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from typing import Any
 
 HERE = Path(__file__).parent
 CACHE = Path(os.environ.get("DCDASK_BENCH_DIR", HERE.parent / ".bench"))  # generated inputs are kept here
+_disposable: list[Path] = []
 
 
 @functools.cache
@@ -26,6 +28,12 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
 def fresh(name: str = "store.zarr") -> Path:
     """A path that does not exist yet, and is deleted when the benchmark ends."""
     return Path(tempfile.mkdtemp(dir=_scratch().name)) / name
+
+
+def disposable() -> Path:
+    """As `fresh`, but `race` deletes it between timings, so that each finds the same page cache."""
+    _disposable.append(path := fresh())
+    return path
 
 
 def workload(name: str = "jetclass", files: int = 10, entries: int = 50_000) -> list[Path]:
@@ -72,6 +80,8 @@ def race(contestants: dict[str, Callable[[], Any]], rounds: int = 3, warm_up: bo
             cpu, wall = cpu_seconds(), time.perf_counter()
             result = function()
             seen[name].append((cpu_seconds() - cpu, time.perf_counter() - wall, result))
+            while _disposable:
+                shutil.rmtree(_disposable.pop())
     timings = {}
     for name, runs in seen.items():
         cpus, walls, results = zip(*runs[warm_up:], strict=True)
