@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from harness import HERE, fresh, show, workload
 
-_LONG = 25  # CPU-seconds: such a job needs no warming up, and runs once
+_SLOW = ("djcdata", "script")  # their conversions take about a minute and compile nothing, so they run once
 
 
 class Contestant:
@@ -48,9 +48,10 @@ def contest(ours: Contestant, *peers: Contestant, rounds: int = 3) -> None:
     for job in ours.jobs:
         for number in range(rounds + 1):
             for each in (each for each in everyone if job in each.jobs):
-                if not any(run["cpu"] > _LONG for run in each.runs[job]):
-                    run = each.do(job)
-                    each.runs[job] += [run] if number or run["cpu"] > _LONG else []
+                if not (job == "convert" and each.name in _SLOW):
+                    each.runs[job] += [each.do(job)][:number]
+                elif not number:
+                    each.runs[job].append(each.do(job))
     expected = ours.sample()
     real = expected[:, -1:] > 0  # weaver normalises its padding too
     for peer in peers:
