@@ -12,7 +12,8 @@ from harness import disposable, fresh, jetclass_store, peak_megabytes, race, row
 
 import dcdask
 
-_CONVERT = "import sys, dcdask; dcdask.convert('jetclass', sys.argv[1], sys.argv[2], workers=0)"
+_CONVERT = "import sys, warnings, dcdask; warnings.simplefilter('ignore')\n"
+_CONVERT += "dcdask.convert('jetclass', sys.argv[1], sys.argv[2], workers=0)"
 _EPOCH = "import sys, dcdask\nfor _ in dcdask.open(sys.argv[1]).batches(512, shuffle=True, memory='200MB'): pass"
 _FIRST_BATCH = "import sys, dcdask; next(iter(dcdask.open(sys.argv[1])['train'].batches(512, shuffle=True)))"
 
