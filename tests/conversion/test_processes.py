@@ -96,3 +96,18 @@ def test_converting_many_files_leaves_no_thread_or_open_file(tmp_path):
     convert(PIPELINE, jet_files(tmp_path / "b", [5] * 20), tmp_path / "b.zarr")
     assert me.num_threads() < threads + 5
     assert me.num_fds() < handles + 5
+
+
+@pytest.mark.slow
+def test_200_files_need_the_memory_of_10(tmp_path):
+    files = jet_files(tmp_path / "in", [2000] * 200)
+    code = f"""
+import sys, dcdask
+dcdask.convert({PIPELINE!r}, sys.argv[2:], sys.argv[1], workers=0)
+print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+"""
+    few, many = (
+        int(subprocess.check_output([sys.executable, "-c", code, tmp_path / str(count), *files[:count]]))
+        for count in (10, 200)
+    )
+    assert many < 1.15 * few
