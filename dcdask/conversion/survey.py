@@ -14,7 +14,9 @@ from dcdask.sources.rows import RowSource
 from dcdask.view.slabs import CONSTANT_FIELDS
 from dcdask.view.writing import PART_BYTES
 
-_STEPS = 6  # in a range: small steps keep the temporaries of expressions in the CPU's cache
+# An expression's temporaries are each about as large as the widest column. A range is converted in steps, in which
+# that takes at most this share of a part.
+_WIDEST_SHARE = 1 / 12
 
 
 def survey(recipe: Recipe, origin: RowSource) -> dict[str, Any]:
@@ -32,7 +34,8 @@ def survey(recipe: Recipe, origin: RowSource) -> dict[str, Any]:
         for name, column in convert_entries(recipe, origin, [0, 0], total is None).columns.items()
     }
     outputs(recipe.pipeline, CONSTANT_FIELDS | fields)
-    entries = max(1, int(PART_BYTES / _entry_bytes(recipe, origin, list(fields.values()))))
+    whole, widest = _entry_bytes(recipe, origin, list(fields.values()))
+    entries = max(1, int(PART_BYTES / whole))
     edges = _cut(table.boundaries(origin.used), 0, table.entries, entries, 2 * entries)
     return {
         "used": sorted(origin.used),
@@ -40,7 +43,7 @@ def survey(recipe: Recipe, origin: RowSource) -> dict[str, Any]:
         "ranges": [list(pair) for pair in itertools.pairwise(edges)],
         "starts": [number for number, edge in enumerate(edges[:-1]) if not number or table.can_seek(edge)],
         "total": total,
-        "step": max(entries // _STEPS, 1),
+        "step": max(1, int(PART_BYTES * _WIDEST_SHARE / widest)),
         **({"codings": codings} if (codings := table.codings(origin.used)) else {}),
         **table.path.kept(),
     }
@@ -57,17 +60,18 @@ def limited(found: dict[str, Any], entries: int) -> dict[str, Any]:
     return found | {"ranges": ranges, "starts": [number for number in found["starts"] if number < len(ranges)]}
 
 
-def _entry_bytes(recipe: Recipe, origin: RowSource, fields: Sequence[Field]) -> float:
-    """About how much memory an entry takes, as read or as stored."""
+def _entry_bytes(recipe: Recipe, origin: RowSource, fields: Sequence[Field]) -> tuple[float, float]:
+    """About how much memory an entry takes, as read or as stored; and how much in its widest column."""
     table, collection = origin.table, recipe.pipeline.source.rows
     sizes = {name: table.nbytes(name) / table.entries for name in origin.used}
     rows = max(sizes[origin.first_list(collection, recipe.program.names)] / 2, 1) if collection else 1
     lists = [size for name, size in sizes.items() if origin.is_list(name)]
     own = set(origin.members(collection)) if collection else set()
-    repeated = sum(size for name, size in sizes.items() if name not in own and origin.is_list(name)) * (rows - 1)
+    repeated = [size * (rows - 1) for name, size in sizes.items() if name not in own and origin.is_list(name)]
     derived = max(sum(field.is_list for field in fields) - len(lists), 0) * sum(lists) / max(len(lists), 1)
-    fixed = sum((64 if field.is_text else field.empty().values.itemsize) * math.prod(field.shape) for field in fields)
-    return max(sum(sizes.values()) + repeated + derived + fixed * rows, 1)
+    fixed = [rows * (64 if each.is_text else each.empty().values.itemsize) * math.prod(each.shape) for each in fields]
+    columns = [*sizes.values(), *repeated, *fixed]
+    return max(sum(columns) + derived, 1), max(1, *columns)
 
 
 def _cut(boundaries: Sequence[int], start: int, stop: int, size: int, largest: int) -> list[int]:

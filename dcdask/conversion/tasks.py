@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dcdask.columns import Columns, constant, take
+from dcdask.conversion.allocator import keep_freed_memory
 from dcdask.conversion.labels import RowsError
 from dcdask.conversion.recipe import Recipe
 from dcdask.conversion.rows import Converted, convert_entries
@@ -121,7 +122,7 @@ def convert_file(recipe: Recipe, storage: Storage, task: Task, at_once: int = 1)
 
     A file that is surveyed here is also converted, which saves opening it again, if it makes at most `at_once` tasks.
     """
-    np.empty(32_000_000, np.uint8)  # having freed this much at once, glibc keeps smaller arrays' memory for reuse
+    keep_freed_memory()
     records: dict[int, Record] = {}
     written: set[int] = set()
 

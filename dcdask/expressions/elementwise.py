@@ -168,9 +168,11 @@ def _int(x: Any) -> Any:
 def _hypot(a: Any, b: Any) -> Any:
     if np.result_type(a, b) != np.float32:
         return np.hypot(a, b)
-    # Squares of float32 are exact in float64, so this rounds as libm does, and it vectorises.
-    total = np.square(a, dtype=np.float64) + np.square(b, dtype=np.float64)
-    return np.sqrt(total, out=np.empty(np.shape(total), np.float32), casting="same_kind")[()]
+    from dcdask.expressions import loops
+
+    out = np.empty(np.broadcast_shapes(np.shape(a), np.shape(b)), np.float32)
+    loops.hypot(*(np.broadcast_to(x, out.shape).ravel() for x in (a, b)), out.ravel())
+    return out[()]
 
 
 def delta_phi(a: Any, b: Any) -> Any:

@@ -101,21 +101,19 @@ def index(column: Any, at: Any) -> Column:
 
 def arrange(offsets: Array, keep: Array | None, keys: Array | None) -> tuple[Array, Array]:
     """The elements that pass `keep`, each list in stable order of `keys` (NaN last); and their offsets."""
-    elements = np.arange(offsets[-1])
-    if keep is not None:
-        elements, offsets = np.flatnonzero(keep), offsets_of(keep)[offsets]
-    if keys is None:
-        return elements, offsets
-    from dcdask import kernels  # importing Numba takes a while
-
-    keys = keys[elements]
-    if keys.dtype.kind == "f":
-        keys = np.where(np.isnan(keys), np.inf, keys).astype(np.float64)
+    if keep is None:
+        elements = np.arange(offsets[-1])
     else:
+        elements = np.flatnonzero(keep)
+        offsets = np.searchsorted(elements, offsets)
+    if keys is not None:
+        from dcdask.expressions import loops
+
         keys = np.unique(keys, return_inverse=True)[1] if keys.dtype == object else widened(keys)[0]
-    order = np.arange(len(keys))
-    kernels.sort_lists(keys, offsets, order, np.empty_like(order))
-    return elements[order], offsets
+        keys = np.fmin(keys, np.inf) if keys.dtype.kind == "f" else np.ascontiguousarray(keys)
+        scratch = np.empty(np.diff(offsets).max(initial=0), np.int64)
+        loops.sort_lists(keys, np.ascontiguousarray(offsets), elements, scratch)
+    return elements, offsets
 
 
 def _section(column: Any, start: Any, stop: Any) -> Column:

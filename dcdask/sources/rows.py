@@ -2,6 +2,7 @@
 
 import functools
 import re
+import weakref
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -78,7 +79,7 @@ class RowSource:
                     return shared(self.table.read(own, start, stop))
             if name in self.source.defaults:
                 self.defaulted.add(name)
-                return self._default(name, self.source.defaults[name], raw)
+                return self._default(name, self.source.defaults[name], fetched)
             known = [*self.table.names, *program.definitions, *self.constants]
             raise AbsentColumnError(
                 f"it has no column '{name}'. {suggest(name, known)} "
@@ -86,6 +87,7 @@ class RowSource:
             )
 
         raw = Scope(Program([]), stop - start, fetch)
+        fetched = weakref.proxy(raw)  # a cycle would keep its arrays until the garbage collector comes by
         return Scope(program, stop - start, raw.__getitem__)
 
     def _spelt(self, name: str, program: Program) -> str | None:

@@ -56,8 +56,7 @@ def _bucket(tallier: Tallier, edges: Mapping[Channel, Array], columns: Columns) 
     """The count, least and greatest value in each bucket."""
     found = {}
     for name in {name for name, _ in edges}:
-        lines = (line for values in tallier.channels(name, columns) for line in values)
-        for place, line in enumerate(lines):
+        for place, line in enumerate(tallier.channels(name, columns)):
             if (name, place) in edges:
                 values = np.sort(line[np.isfinite(line)]).astype(np.float64)
                 cuts = np.concatenate([[0], np.searchsorted(values, edges[name, place]), [len(values)]])

@@ -76,10 +76,10 @@ class Tallier:
         )
 
     def channels(self, name: str, columns: Columns) -> Iterator[Array]:
-        """Each column of an input as (channels, n). Per-row values count once for each element."""
+        """The values of each channel of an input. Per-row values count once for each element."""
         members = self.inputs[name]
         for (_, missing), column in zip(members, broadcast([(s, columns[s]) for s, _ in members]), strict=True):
-            yield by_channel(column.values, missing)
+            yield from by_channel(column.values, missing)
 
     def __call__(self, columns: Columns) -> Tally:
         moments = [_moments(values) for name in self.inputs for values in self.channels(name, columns)]
@@ -92,7 +92,7 @@ class Tallier:
         )
         cell = cells_of([columns[name].values for name in self.weighing.bins], self.edges, self.outside, rows)
         sums = [np.ones(rows), np.abs(self.weighing.values(columns))]
-        return Tally(np.concatenate(moments), np.array(absent, np.int64), *_summed([label, fine, cell], sums))
+        return Tally(np.reshape(moments, (-1, 6)), np.array(absent, np.int64), *_summed([label, fine, cell], sums))
 
     def pack(self, tally: Tally) -> dict[str, Array]:
         """The arrays for a part's side file."""
@@ -106,16 +106,17 @@ class Tallier:
 
 
 def _moments(values: Array) -> Array:
+    """Of one channel."""
     from dcdask import kernels
+    from dcdask.stats import loops
 
     values = kernels.numeric(values)
-    out = np.zeros((len(values), 6))
-    kernels.moments(values, out)
-    out[:, MISSING] = values.shape[1] - out[:, COUNT]
-    if out[:, MISSING].any() or not values.size:
-        floats, finite = values.astype(np.float64), np.isfinite(values)
-        out[:, MIN] = floats.min(axis=1, where=finite, initial=np.inf)
-        out[:, MAX] = floats.max(axis=1, where=finite, initial=-np.inf)
-    else:
-        out[:, MIN], out[:, MAX] = values.min(axis=1), values.max(axis=1)
+    out = np.zeros(6)
+    out[MIN], out[MAX] = (values.min(), values.max()) if len(values) else (np.inf, -np.inf)
+    all_finite = bool(np.isfinite(out).all())
+    loops.moments(values, int(all_finite), out)
+    if not all_finite:
+        finite = values[np.isfinite(values)].astype(np.float64)
+        out[MIN], out[MAX] = finite.min(initial=np.inf), finite.max(initial=-np.inf)
+    out[MISSING] = len(values) - out[COUNT]
     return out

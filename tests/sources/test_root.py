@@ -89,7 +89,7 @@ def test_several_trees_are_listed_and_one_in_a_folder_can_be_named(data, tmp_pat
 
 def test_an_rntuple_of_many_clusters_read_in_small_ranges(data, tmp_path, monkeypatch):
     path = data / "rntuple" / "test_multiple_cluster_groups_rntuple_v1-0-0-0.root"
-    monkeypatch.setattr("dcdask.conversion.survey._entry_bytes", lambda *_: 64_000_000 / 37)
+    monkeypatch.setattr("dcdask.conversion.survey._entry_bytes", lambda *_: (64_000_000 / 37, 300_000))
     assert_read(path, "ntuple", ["one", "int_vector"], tmp_path)
     assert dcdask.open(tmp_path).files.parts.sum() >= 12
     assert len(dcdask.open(tmp_path)) == 1000
