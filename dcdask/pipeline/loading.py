@@ -11,6 +11,7 @@ from dcdask.pipeline.model import Pipeline
 
 PipelineLike = Pipeline | Mapping[str, Any] | str | os.PathLike[str]
 Changes = Mapping[str, Any] | Iterable[str]
+_NAMED = ("inputs", "targets", "define", "samples")  # sections from which null removes one entry
 
 
 def shipped() -> dict[str, Path]:
@@ -42,7 +43,10 @@ def load_pipeline(pipeline: PipelineLike, changes: Changes = ()) -> Pipeline:
             raise UsageError(f"--set {key} has no value. Write KEY=VALUE, such as inputs.jet.normalize=robust.")
         changes = {key.strip(): yaml_text.parse(value, f"--set {key}") for key, _, value in pairs}
     for key, value in changes.items():
-        data = _with(data, key.split("."), value, key)
+        try:
+            data = _with(data, key.split("."), value, key)
+        except UsageError:  # the key may lie inside a short form, such as `jet: [pt, eta]`
+            data = _with(Pipeline.from_dict(data, origin).to_dict(), key.split("."), value, key)
     return Pipeline.from_dict(data, origin)
 
 
@@ -58,5 +62,8 @@ def _with(data: Any, keys: list[str], value: Any, whole: str) -> Any:
     else:
         words = next((n for n in range(len(keys), 1, -1) if ".".join(keys[:n]) in data), 1)  # such as Jet.PT
         key = ".".join(keys[:words])
-        data[key] = _with(data.get(key), keys[words:], value, whole)
+        if value is None and key in data and whole in (f"{section}.{key}" for section in _NAMED):
+            del data[key]
+        else:
+            data[key] = _with(data.get(key), keys[words:], value, whole)
     return data

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Iterator, Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from dcdask.errors import PipelineError, suggest
 from dcdask.expressions.evaluate import check_definitions
@@ -50,12 +50,21 @@ def key_columns(by: Collection[str]) -> list[str]:
     return list(dict.fromkeys(name for each in by for name in stands_for.get(each, [each])))
 
 
+def _cuts(value: Any) -> Any:
+    if isinstance(value, list) and any(isinstance(cut, int | float) and not isinstance(cut, bool) for cut in value[1:]):
+        raise ValueError("a bare number is no cut. A comma separates cuts, so write 2.4 and not 2,4.")
+    return value
+
+
+Cuts = Annotated[list[Expression], OneOrMany, BeforeValidator(_cuts)]
+
+
 class PipelineSections(Section):
     source: Source = Field(default_factory=Source)
     samples: dict[str, Sample] = Field(default_factory=dict)
     define: dict[Name, Expression] = Field(default_factory=dict)
-    select: Annotated[list[Expression], OneOrMany] = Field(default_factory=list)
-    test_select: Annotated[list[Expression], OneOrMany] | None = None
+    select: Cuts = Field(default_factory=list)
+    test_select: Cuts | None = None
     inputs: Annotated[dict[str, Annotated[Input, short_for("columns")]], Field(min_length=1)]
     labels: Labels | None = None
     targets: dict[str, Annotated[Target, short_for("value")]] = Field(default_factory=dict)

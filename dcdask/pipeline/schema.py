@@ -1,6 +1,7 @@
 """The base class and value types of the pipeline model, and messages for what they refuse."""
 
-from collections.abc import Mapping, Sequence
+import reprlib
+from collections.abc import Collection, Mapping, Sequence, Set
 from typing import Annotated, Any
 
 import numpy as np
@@ -38,7 +39,12 @@ def _text(value: Any) -> Any:
 
 
 def _parsed(text: str) -> str:
-    parse(text)
+    try:
+        parse(text)
+    except PipelineError as error:
+        if text.count("(") > text.count(")"):
+            raise ValueError(f"{error} Inside {{ }} or [ ], quote an expression that holds a comma.") from None
+        raise
     return text
 
 
@@ -48,13 +54,19 @@ def _bare(text: str) -> str:
     return column_name(text) or text if text.startswith("`") else text
 
 
+def plain(value: Any) -> Any:
+    """A NumPy number as Python's. Pydantic would take any of them for a float, and round a wide integer."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
 def _listed(value: Any) -> Any:
-    return list(value) if isinstance(value, list | tuple | np.ndarray | range) else [] if value is None else [value]
+    many = isinstance(value, Collection) and not isinstance(value, str | bytes | Mapping | Set)
+    return list(map(plain, value if many else [] if value is None else [value]))
 
 
 def _dtype(value: Any) -> str:
     try:
-        dtype = np.dtype(value)
+        dtype = np.dtype(object if value is None else value)
     except (TypeError, ValueError, SyntaxError):
         dtype = np.dtype(object)
     if dtype.kind not in "biuf" or dtype.itemsize > 8:
@@ -83,6 +95,8 @@ def explained(error: ValidationError, data: Any, origin: str) -> PipelineError:
             cause = f"the key '{fault['loc'][-1]}' is required. Add it."
         elif fault["type"] in ("model_type", "dict_type"):
             cause = "this must be a mapping of `key: value` lines. Check the indentation."
+        elif cause.startswith("Input should"):  # which here would seem to speak of `inputs`
+            cause = f"{reprlib.repr(fault['input'])}{cause.removeprefix('Input').partition(', unable')[0]}."
         place = origin + (f", line {line}" if line else "") + (f", {'.'.join(map(str, keys))}" if keys else "")
         lines.setdefault(place, f"{place}: {cause}")
     return PipelineError("\n".join(lines.values()))

@@ -7,10 +7,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, NaiveDatetime, PositiveInt, model_validator
 
-from dcdask.pipeline.schema import Expression, Name, OneOrMany, Section, refusal, short_for
+from dcdask.pipeline.schema import Expression, Name, OneOrMany, Section, plain, refusal, short_for
 
-Constant = bool | int | float | str
 IMAGE_PIXELS = 2**26
+
+
+def _constant(value: Any) -> Any:
+    """YAML makes a date of 2016-04-07, and dcdask has dates only as text."""
+    return value.isoformat() if type(value) is datetime.date else plain(value)
+
+
+Constant = Annotated[bool | int | float | str, BeforeValidator(_constant)]
 
 
 def _compiles(pattern: str) -> str:

@@ -16,11 +16,11 @@ def parse(text: str, origin: str) -> Any:
     if len(text) > limits.PIPELINE_BYTES:
         raise PipelineError(f"{origin} is larger than {limits.PIPELINE_BYTES:,} bytes. Is it the right file?")
     try:
-        _check_size(text, origin)
+        _check(text, origin)
         return YAML().load(text)
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        cause = str(error.problem).split(" with value")[0]
+        cause = str(error.problem).split(" with value")[0].removeprefix("but ")
         repeated = isinstance(error, DuplicateKeyError)
         advice = "Keep one." if repeated else "Indent with spaces, and quote text that holds : # ` [ { or *."
         raise PipelineError(f"{origin}{line}: {cause}. {advice}") from None
@@ -28,12 +28,17 @@ def parse(text: str, origin: str) -> Any:
         raise PipelineError(f"{origin} is not YAML: {error}. Is it the right file?") from None
 
 
-def _check_size(text: str, origin: str) -> None:
-    """Count nodes and levels as they will be once aliases are expanded, without expanding them."""
+def _check(text: str, origin: str) -> None:
+    """Refuse tags, and count nodes and levels as they will be once aliases are expanded, without expanding them."""
     nodes = 0
     anchors: dict[str | None, tuple[int, int]] = {}
     stack: list[list[Any]] = [[None, 0, 0]]  # anchor, nodes before it, height
     for event in YAML().parse(text):
+        if str(getattr(event, "tag", "")).startswith("!"):  # `! isB` would be read as `isB`
+            raise PipelineError(
+                f"{origin}, line {event.start_mark.line + 1}: YAML takes a leading ! for a tag. "
+                "In an expression write `not`; else put the text in quotes."
+            )
         if isinstance(event, events.CollectionStartEvent):
             stack.append([event.anchor, nodes, 0])
             anchors[event.anchor] = (limits.PIPELINE_NODES, 0)  # an alias inside its own anchor has no end

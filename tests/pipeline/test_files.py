@@ -2,6 +2,8 @@
 
 import random
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import dcdask
@@ -30,6 +32,12 @@ def load(tmp_path, text, *changes):
         ("inputs: {x: a}\nsplits: {by: a, fractions: {train: 0.5, test: 0.4}}\n", "add up to 0.9"),
         ("inputs: {x: a}\nsplits: {fractions: {train: 1}}\n", "'by' is required"),
         ("inputs: {x: a}\nselect: __import__('os').system('true')\n", "line 2"),
+        ("inputs: {x: a}\nselect: ! isB\n", "line 2.*write `not`"),
+        ("inputs: {x: a}\nlabels:\n  classes:\n    b: isB\n    other: !isB\n", "line 5.*write `not`"),
+        ("inputs: {x: a}\nselect: [abs(eta) < 2,4]\n", "line 2.*write 2.4"),
+        ("inputs: {x: a}\ndefine: {b: max(a, 0)}\n", "line 2.*quote an expression that holds a comma"),
+        ("inputs:\n  x:\n    columns: a\n    dtype:\n", "line 4.*not a number type"),
+        ("inputs: {x: {columns: a, layout: first}}\n", "inputs.x.layout: 'first' should be 'channels_last'"),
         ("inputs: !!python/object/apply:os.getcwd []\n", "inputs"),
     ],
 )
@@ -48,6 +56,29 @@ def test_aliases_that_expand_without_end_and_deep_nesting_are_refused(tmp_path):
 def test_set_changes_one_use_of_an_alias(tmp_path):
     pipeline = load(tmp_path, "inputs:\n  a: &a {columns: x, length: 3}\n  b: *a\n", "inputs.b.length=5")
     assert [spec.length for spec in pipeline.inputs.values()] == [3, 5]
+
+
+def test_set_reaches_into_short_forms_and_removes_entries(tmp_path):
+    text = "inputs:\n  jet: [a, b]\n  sv: c\ntargets: {y: d}\n"
+    pipeline = load(tmp_path, text, "inputs.jet.normalize=robust", "targets.y.pad=-1", "inputs.sv=null")
+    assert pipeline.to_dict() == {
+        "inputs": {"jet": {"normalize": "robust", "columns": [{"name": "a"}, {"name": "b"}]}},
+        "targets": {"y": {"value": "d", "pad": -1}},
+    }
+
+
+def test_an_unquoted_date_is_text(tmp_path):
+    pipeline = load(tmp_path, "inputs: {x: a}\nsplits: {by: day, values: {test: [2016-04-07]}}")
+    assert pipeline.splits.values == {"test": ["2016-04-07"]}
+
+
+def test_numpys_integers_keep_every_digit():
+    events = np.array([2**60 + 1, 2**60 + 3])
+    splits = {"by": "event", "values": {"test": events, "val": pd.Series(events + 1)}}
+    source = {"defaults": {"event": events[0]}}
+    pipeline = dcdask.Pipeline(source=source, inputs={"x": pd.Index(["a", "b"])}, splits=splits).to_dict()
+    assert pipeline["splits"]["values"] == {"test": events.tolist(), "val": (events + 1).tolist()}
+    assert pipeline["source"]["defaults"] == {"event": {"value": 2**60 + 1}}
 
 
 def test_a_file_saved_on_windows_is_the_same_pipeline(tmp_path):
