@@ -31,6 +31,9 @@ class DataCollection(Tables, Arrays, Composing, Serving, Display, FileLists):
     def __len__(self) -> int:
         return len(self.view)
 
+    def __contains__(self, split: str) -> bool:
+        return split in self.splits
+
     def __repr__(self) -> str:
         splits = ", ".join(f"{name} {rows:,}" for name, rows in self.splits.items())
         return f"<DataCollection of {self.store}@{self.version}: {len(self):,} rows ({splits or 'none'})>"

@@ -10,11 +10,14 @@ from dcdask.conversion import planning
 from dcdask.conversion.job import Job, Lender
 from dcdask.conversion.options import ConvertOptions
 from dcdask.conversion.run import run
+from dcdask.errors import UsageError
 from dcdask.execution import Threads
 from dcdask.execution.clusters import executor_for
 from dcdask.pipeline import PipelineLike
 from dcdask.sources.listing import Files
 from dcdask.view.stored import Location
+
+_INSTEAD = {"dry_run": "dcdask.plan", "functions": "dcdask.register", "json": "the result's `run`"}
 
 
 def convert(
@@ -47,6 +50,8 @@ def planned(job: Job, client: Any) -> planning.Plan:
 
 
 def _job(pipeline: PipelineLike | DataCollection, files: Files, store: Location, options: dict[str, Any]) -> Job:
+    for name in _INSTEAD.keys() & options:
+        raise UsageError(f"`{name}` is an option of the command only. In Python, use {_INSTEAD[name]}.")
     lender = _lender(options.pop("stats_from")) if isinstance(options.get("stats_from"), Facade) else None
     options = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in options.items()}
     source = _lender(pipeline) if isinstance(pipeline, Facade) else pipeline

@@ -55,7 +55,11 @@ def status_of(arguments: Sequence[str]) -> int:
             warnings.simplefilter("always", DcdaskWarning)
             warnings.showwarning = _show_warning
             return _app()(list(arguments), exit_on_error=False) or 0
-    except cyclopts.CycloptsError:
+    except cyclopts.CycloptsError as error:
+        if "--json" in arguments:
+            from dcdask.cli.common import print_json
+
+            print_json({"error": str(error), "exit_status": 2})
         return 2
     except DcdaskError as error:
         print(f"error: {printable(error)}", file=sys.stderr)

@@ -47,14 +47,14 @@ def convert(
     from dcdask.conversion.job import Job
     from dcdask.conversion.run import run
 
-    failed: dict[str, object] = {"version": None, "rows": None, "tasks_run": None, "tasks_reused": None, "skipped": []}
-    with failures_as_json(as_json, **failed), contextlib.redirect_stdout(sys.stderr):  # users' functions may print
+    blank: dict[str, object] = {"version": None, "rows": None, "tasks_run": None, "tasks_reused": None, "skipped": []}
+    with failures_as_json(as_json, **blank), contextlib.redirect_stdout(sys.stderr):  # users' functions may print
         run_functions(functions)
         job = Job.of(pipeline, files, output, options or ConvertOptions())
         plan = planned(job, None) if dry_run else None
         done = None if dry_run else run(job, command=command_line())
     if plan:
-        print_json(plan.to_json()) if as_json else show(plan)
+        print_json(blank | plan.to_json()) if as_json else show(plan)
         return int(bool(plan.problems) and not job.options.skip_bad)
     assert done is not None
     if as_json:
