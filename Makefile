@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 PYTEST := $(BIN)/python -m pytest -q
 
-.PHONY: demo test test-slow test-lowest test-faults test-cluster lint bench bench-peers
+.PHONY: demo test test-slow test-lowest test-extras test-faults test-cluster lint bench bench-peers
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
@@ -26,7 +26,7 @@ demo: $(VENV)/core
 	$(BIN)/dcdask demo
 
 test: $(VENV)/everything
-	$(PYTEST) -n auto --maxprocesses 8 --dist loadfile -m 'not (slow or cluster or faults)'
+	$(PYTEST) -n auto --maxprocesses 8 --dist loadfile -m 'not (slow or cluster or faults or extras)'
 
 test-slow: $(VENV)/everything
 	$(PYTEST) -n auto --maxprocesses 8 --dist loadfile -m 'slow and not (cluster or faults)'
@@ -40,6 +40,9 @@ $(VENV)/lowest: $(VENV)/everything
 		--extra all --extra onnx --extra keras pyproject.toml > $@.txt
 	$(INSTALL) --requirements $@.txt
 	touch $@
+
+test-extras: $(VENV)/everything
+	$(PYTEST) -m extras
 
 test-faults: $(VENV)/everything
 	$(PYTEST) -n auto --maxprocesses 8 -rP -m faults

@@ -3,29 +3,12 @@
 import re
 import subprocess
 import sys
-import tomllib
-from pathlib import Path
 
 import pytest
 from helpers import CHECKOUT, command
+from installing import EXTRAS, UV, installed, output
 
 import dcdask
-
-UV = str(Path(sys.executable).with_name("uv"))
-EXTRAS = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-
-
-def output(*call, **keywords):
-    done = subprocess.run(list(map(str, call)), capture_output=True, text=True, **keywords)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-def installed(folder, requirement):
-    """The `bin` of a new environment."""
-    output(UV, "venv", "--python", sys.executable, folder / "env")
-    output(UV, "pip", "install", "--python", folder / "env", requirement, cwd=folder)
-    return folder / "env" / "bin"
 
 
 @pytest.mark.slow
