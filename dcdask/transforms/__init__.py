@@ -1,7 +1,8 @@
 """Functions for `batches(transform=...)`. Each call here returns a `transform(batch, rng)`."""
 
 from dcdask.transforms.basic import as_tuple, one_hot, uniform_input, xx, xy, xyw
-from dcdask.transforms.geometry import Scene, random_crop, random_flip, random_rotation
+from dcdask.transforms.geometry import random_crop, random_flip, random_rotation
+from dcdask.transforms.scene import Scene
 from dcdask.transforms.signals import log_spectrum, windows, zscore
 
 __all__ = [

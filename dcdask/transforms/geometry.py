@@ -1,7 +1,7 @@
-"""Random crops, flips and rotations. Each row gets its own draw, which moves its image, mask and boxes alike."""
+"""Random crops, flips and rotations. Each row gets its own draw, which moves all of its scene alike."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,32 +10,12 @@ from dcdask.columns import Array, offsets_of, owners
 from dcdask.errors import UsageError
 from dcdask.loader import Batch
 from dcdask.loader.options import Transform, whole_number
-from dcdask.transforms.basic import Keys, value_of
+from dcdask.transforms.basic import value_of
+from dcdask.transforms.scene import Scene
 
 Size = tuple[int, int]
 # From (rng, rows, size): a 2 x 3 matrix for each row, which takes (x, y, 1) of the result to the original; its size.
 Draw = Callable[[np.random.Generator, int, Size], tuple[Array, Size]]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Scene:
-    """The keys of a batch that move together. By default: those of these names that the batch has."""
-
-    images: Keys = ("image", "paired")
-    masks: Keys = ("mask",)
-    boxes: Keys = ("boxes", "box_class")  # the boxes, then the lists that have a value for each box
-    channels_first: bool = False
-    fill: float = 0  # of an image, where nothing of the original lies
-    mask_fill: int = 0
-
-    def keys(self, role: str, batch: Batch) -> list[str]:
-        given = getattr(self, role)
-        if given is getattr(Scene, role):
-            return [key for key in given if key in batch]
-        names = [given] if isinstance(given, str) else list(given)
-        return [name for name in names if value_of(batch, name) is not None]
-
-
 _USUAL = Scene()
 
 
@@ -92,10 +72,10 @@ def _moving(draw: Draw, scene: Scene) -> Transform:
         images, masks = scene.keys("images", batch) or ["image"], scene.keys("masks", batch)
         planes = {key: _planes(key, value_of(batch, key), scene) for key in [*images, *masks]}
         rows, _, height, width, _ = planes[images[0]].shape
-        if scene.images is Scene.images and scene.masks is Scene.masks:
-            _refuse_left_behind(batch, {*planes, *scene.keys("boxes", batch)}, (height, width))
+        boxes, points = scene.keys("boxes", batch), scene.keys("points", batch)
+        scene.refuse_others(batch, {*planes, *boxes, *points})
         matrices, size = draw(rng, rows, (height, width))
-        result = dict(batch)
+        result = batch | {key: _moved_points(batch, key, matrices) for key in points}
         for key, values in planes.items():
             if values.shape[2:4] != (height, width):
                 raise UsageError(
@@ -111,31 +91,46 @@ def _moving(draw: Draw, scene: Scene) -> Transform:
             shape, first = list(batch[key].shape), 2 if scene.channels_first and batch[key].ndim == 4 else 1
             shape[first : first + 2] = size
             result[key] = out.reshape(shape).astype(batch[key].dtype, copy=False)
-        boxes = scene.keys("boxes", batch)
         return result | (_moved_boxes(batch, boxes, matrices, size) if boxes and boxes != ["box_class"] else {})
 
     return transform
-
-
-def _refuse_left_behind(batch: Batch, moved: set[str], size: Size) -> None:
-    for key, values in batch.items():
-        if key not in moved and np.ndim(values) > 2 and size in (values.shape[1:3], values.shape[-2:]):
-            raise UsageError(
-                f"'{key}' has the size of the images, but would not move with them. Name what moves, as in "
-                f"scene=Scene(masks=['{key}']), or Scene(images=['image']) to leave it."
-            )
 
 
 def _planes(key: str, values: Array, scene: Scene) -> Array:
     """As (rows, planes, height, width, channels), which holds either layout."""
     if values.ndim not in (3, 4):
         raise UsageError(f"'{key}' has the shape {values.shape}, which is no batch of images. Name others in `scene`.")
-    if values.ndim == 4 and not scene.channels_first and values.shape[1] in (1, 3) and values.shape[3] > 4:
-        raise UsageError(f"'{key}' is {values.shape}, with its channels first. Pass scene=Scene(channels_first=True).")
+    if values.ndim == 4 and scene.channels_first is None and _looks_channels_first(*values.shape[1:]):
+        raise UsageError(
+            f"'{key}' is {values.shape}, which looks as if its channels come first. "
+            "Pass scene=Scene(channels_first=True), or False if they do not."
+        )
     values = kernels.numeric(values)
     if values.ndim == 3:
         return values[:, None, :, :, None]
     return values[..., None] if scene.channels_first else values[:, None]
+
+
+def _looks_channels_first(first: int, second: int, last: int) -> bool:
+    return last > 4 and first < min(second, last)
+
+
+def _carried(places: Array, matrices: Array) -> Array:
+    """Where the (n, k, 2) places of the original lie in the result. The inverse of a turn is its transpose."""
+    return (places - matrices[:, None, :, 2]) @ matrices[:, :, :2]
+
+
+def _moved_points(batch: Batch, key: str, matrices: Array) -> Array:
+    """None is removed, so that each keeps its meaning: one that leaves the image gets a place outside it."""
+    points, offsets, real = batch[key], batch.get(f"{key}_offsets"), batch.get(f"{key}_mask")
+    if points.shape[-1] != 2 or points.ndim < 2 or points.dtype.kind != "f":
+        raise UsageError(f"'{key}' is {points.dtype}{list(points.shape)}. Points are floats, x and y on the last axis.")
+    own = matrices if offsets is None else matrices[owners(offsets)]
+    places = points.reshape(len(points), math.prod(points.shape[1:-1]), 2)
+    moved = _carried(places, own).reshape(points.shape).astype(points.dtype)
+    if real is not None:
+        moved[~real] = points[~real]
+    return moved
 
 
 def _moved_boxes(batch: Batch, keys: list[str], matrices: Array, size: Size) -> Batch:
@@ -148,8 +143,7 @@ def _moved_boxes(batch: Batch, keys: list[str], matrices: Array, size: Size) -> 
         owner, flat = np.nonzero(real)[0], boxes[real]
     else:
         owner, flat = owners(offsets), boxes
-    own = matrices[owner]
-    corners = (flat[:, [[0, 1], [2, 1], [0, 3], [2, 3]]] - own[:, None, :, 2]) @ own[:, :, :2]  # the inverse
+    corners = _carried(flat[:, [[0, 1], [2, 1], [0, 3], [2, 3]]], matrices[owner])
     low, high = corners.min(axis=1), corners.max(axis=1)
     stays = np.where(low == high, (low >= 0) & (low <= size[::-1]), (high > 0) & (low < size[::-1])).all(axis=1)
     moved = np.clip(np.hstack([low, high]), 0, size[::-1] * 2).astype(boxes.dtype)

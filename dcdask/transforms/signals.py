@@ -60,7 +60,8 @@ def _standardise(lines: Array, counts: Array, out: Array) -> None:
 def windows(size: int, key: str = "signal", *, step: int | None = None) -> Transform:
     """Cut each row into windows of `size` steps, and drop the remainder. The batch gets a row for each window.
 
-    Every other key is repeated, so a window keeps its row's label and metadata.
+    Lists with as many steps in each row, such as a target for each step, are cut alike. Every other key is repeated,
+    so a window keeps its row's label and metadata.
     """
     size, stride = whole_number("size", size, 1), whole_number("step", size if step is None else step, 1)
 
@@ -73,15 +74,25 @@ def windows(size: int, key: str = "signal", *, step: int | None = None) -> Trans
             raise UsageError(
                 f"No row of this batch has the {size:,} steps of a window. Use smaller ones, or `select` longer rows."
             )
-        cut = {key: _frames(values, size, stride)[rows, places], f"{key}_mask": np.ones((len(rows), size), bool)}
-        return {name: cut[name] if name in cut else each[rows] for name, each in batch.items()}
+        alike = {name + end for name in batch if name == key or _in_step(batch, name, key) for end in ("", "_mask")}
+        return {
+            name: _frames(each, size, stride)[rows, places] if name in alike else each[rows]
+            for name, each in batch.items()
+        }
 
     return transform
 
 
+def _in_step(batch: Batch, name: str, key: str) -> bool:
+    mask = batch.get(f"{name}_mask")
+    return (
+        mask is not None and batch[name].shape[:2] == mask.shape and np.array_equal(mask, batch.get(f"{key}_mask", ()))
+    )
+
+
 def _frames(values: Array, size: int, step: int) -> Array:
-    """A view of (rows, frames, size, channels)."""
-    return sliding_window_view(values, size, axis=1)[:, ::step].swapaxes(2, 3)
+    """A view of (rows, frames, size, ...)."""
+    return np.moveaxis(sliding_window_view(values, size, axis=1)[:, ::step], -1, 2)
 
 
 def log_spectrum(key: str = "signal", *, frame: int = 512, step: int = 32, fft_length: int | None = None) -> Transform:

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from formats.samples import image_pipeline, noise, save_image, write
@@ -90,10 +92,62 @@ def test_each_epoch_draws_afresh_and_nothing_is_baked_into_the_store(tmp_path):
     np.testing.assert_array_equal(dc.to_numpy()["image"], [noise(0)])
 
 
-def test_a_mask_of_another_name_is_not_left_behind():
-    image = np.arange(12, dtype=np.uint8).reshape(1, 3, 4, 1)
-    batch, rng = {"image": image, "seg": image[..., 0]}, np.random.default_rng(0)
-    with pytest.raises(UsageError, match="'seg' has the size of the images"):
-        random_flip(1)(batch, rng)
-    moved = random_flip(1, scene=Scene(masks="seg"))(batch, rng)
-    np.testing.assert_array_equal(moved["seg"], image[:, :, ::-1, 0])
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"seg": np.zeros((2, 20, 30), np.uint8)},
+        {"coarse": np.zeros((2, 5, 6), np.uint8)},
+        {"image_mask": np.zeros((2, 20, 30), bool)},
+        {"bbox": np.zeros((2, 4))},
+        {"joints": np.zeros((2, 34), int)},
+        {"difficult": np.zeros((2, 3), bool)},
+        {"score": np.zeros(2), "score_offsets": np.arange(3)},
+        {"xmax": np.zeros(2), "ymax": np.zeros(2)},
+    ],
+    ids=lambda other: next(iter(other)),
+)
+@pytest.mark.parametrize("named", [{}, {"images": "image"}])
+def test_what_may_hold_places_is_not_left_behind_unless_named(other, named):
+    with pytest.raises(UsageError, match=f"'{next(iter(other))}'.* would not move"):
+        apply(random_flip(scene=Scene(**named)), scenes(2) | other)
+    batch = apply(random_flip(scene=Scene(still=list(other), **named)), scenes(2) | other)
+    assert all(batch[key] is values for key, values in other.items())
+
+
+def test_labels_and_single_values_need_no_naming():
+    other = {"label": np.eye(2, 4), "weight": np.ones(2), "x": np.ones(2), "source_file": np.array(["a", "b"], object)}
+    assert apply(random_flip(), scenes(2) | other).keys() == {*scenes(), *other}
+
+
+def test_boxes_and_masks_of_other_names_move_once_named():
+    renamed = {f"my_{key}" if key != "image" else key: values for key, values in scenes().items()}
+    with pytest.raises(UsageError, match="'my_box_class' would not move"):
+        apply(random_crop(9, scene=Scene(masks="my_mask", boxes="my_boxes")), renamed)
+    batch = apply(random_crop(9, scene=Scene(masks="my_mask", boxes=["my_boxes", "my_box_class"])), renamed)
+    assert_same_batch({key.removeprefix("my_"): each for key, each in batch.items()}, apply(random_crop(9), scenes()))
+
+
+@pytest.mark.parametrize(
+    "make", [partial(random_crop, padding=3), partial(random_flip, 0.5, 0.5), partial(random_rotation, [0, 90, 180])]
+)
+def test_points_stay_on_their_pixels(make):
+    image = np.zeros((12, 20, 30), "f4")
+    image[:, 8, 17], tip = 1, np.tile(np.float32([17.5, 8.5]), (12, 1))
+    given = {"image": image, "tip": tip, "ragged": tip, "ragged_offsets": np.arange(13)}
+    given |= {"padded": np.stack([tip, -np.ones_like(tip)], 1), "padded_mask": np.tile([True, False], (12, 1))}
+    batch = apply(make(scene=Scene(points=["tip", "ragged", "padded"])), given)
+    expected = np.argwhere(batch["image"])[:, :0:-1] + 0.5
+    assert len(np.unique(expected, axis=0)) > 2
+    for found in (batch["tip"], batch["ragged"], batch["padded"][:, 0]):
+        np.testing.assert_array_equal(found, expected)
+    assert (batch["padded"][:, 1] == -1).all()
+
+
+@pytest.mark.parametrize("channels", [2, 4, 13])
+def test_any_number_of_leading_channels_is_not_taken_for_the_height(channels):
+    given = {"image": noise(0, (1, channels, 16, 20))}
+    with pytest.raises(UsageError, match="channels_first=True"):
+        apply(random_flip(1), given)
+    for first in (True, False):
+        batch = apply(random_flip(1, scene=Scene(channels_first=first)), given)
+        np.testing.assert_array_equal(batch["image"], np.flip(given["image"], 3 if first else 2))
