@@ -11,12 +11,14 @@ from dcdask.markup import counted, number, percent
 from dcdask.pipeline import Contents
 from dcdask.report.leaks import identified_classes
 from dcdask.report.outliers import odd_files
-from dcdask.report.survey import Survey
+from dcdask.report.survey import Channels, Survey
 from dcdask.report.variables import Variable
 
 _MOSTLY = 0.5
 _HEAVY_CUT = 0.1  # of the rows
 _FEW_EFFECTIVE = 0.1  # of the rows
+_IF_MISSING = "Check its definition, `where` and `missing`."
+_IF_CONSTANT = "A model learns nothing from it."
 
 
 @dataclass(frozen=True)
@@ -61,9 +63,20 @@ def _columns(survey: Survey) -> Iterator[Finding]:
         if histogram.missing_share > _MOSTLY or not histogram.slots.any():
             share = f"is missing in {percent(histogram.missing_share)} of its {variable.unit}."
             text = share if histogram.slots.any() else "has no values: every list is empty."
-            yield Finding.on(variable, "mostly missing", text, "Check its definition, `where` and `missing`.")
+            yield Finding.on(variable, "mostly missing", text, _IF_MISSING)
         elif (value := histogram.low.min()) == histogram.high.max():
-            yield Finding.on(variable, "constant", f"is always {number(value)}.", "A model learns nothing from it.")
+            yield Finding.on(variable, "constant", f"is always {number(value)}.", _IF_CONSTANT)
+        elif channels := survey.sums.channels.get(variable.quantity):
+            yield from _channels(variable, channels)
+
+
+def _channels(variable: Variable, channels: Channels) -> Iterator[Finding]:
+    absent = channels.missing > _MOSTLY * channels.count
+    constant = (channels.low == channels.high) & ~absent
+    for kind, chosen, advice in ("mostly missing", absent, _IF_MISSING), ("constant", constant, _IF_CONSTANT):
+        if len(own := np.flatnonzero(chosen)):
+            text = f"is {kind} in {len(own):,} of its {variable.channels:,} channels: {listing(own)}."
+            yield Finding.on(variable, kind, text, advice)
 
 
 def _classes(survey: Survey) -> Iterator[Finding]:

@@ -35,6 +35,30 @@ def profile_of(slots: Array, cuts: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
+class Channels:
+    """For each channel of an array: its least and greatest value, and how many of its `count` values are missing."""
+
+    low: Array
+    high: Array
+    missing: Array
+    count: int
+
+    @classmethod
+    def of(cls, values: Array) -> "Channels":
+        """From (values, channels)."""
+        values = values if values.dtype.kind == "f" else values.astype(np.float64)
+        if not (present := np.isfinite(values)).all():
+            values = np.where(present, values, np.nan)
+        low, high = (each.reduce(values, initial=np.nan) for each in (np.fmin, np.fmax))
+        return cls(low, high, len(values) - present.sum(axis=0), len(values))
+
+    @classmethod
+    def merge(cls, pieces: Sequence["Channels"]) -> "Channels":
+        low, high, missing, count = zip(*(vars(piece).values() for piece in pieces), strict=True)
+        return cls(np.fmin.reduce(low), np.fmax.reduce(high), np.sum(missing, axis=0), sum(count))
+
+
+@dataclass(frozen=True, eq=False)
 class Sums:
     """What is added up over the rows."""
 
@@ -42,6 +66,7 @@ class Sums:
     filled: Filled
     cut: Array  # for each list: the rows longer than its `length`, the elements lost, and all elements
     images: dict[str, Array]  # the sum in each curve
+    channels: dict[Quantity, Channels]  # of those that share a histogram
     files: dict[str, Profile]
     control: Control | None
 
@@ -56,6 +81,7 @@ class Sums:
             Filled.merge([piece.filled for piece in pieces]),
             np.sum([piece.cut for piece in pieces], axis=0),
             {name: np.sum([piece.images[name] for piece in pieces], axis=0) for name in pieces[0].images},
+            {each: Channels.merge([piece.channels[each] for piece in pieces]) for each in pieces[0].channels},
             files,
             Control.merge(controls) if controls else None,
         )
@@ -69,6 +95,7 @@ class SurveyRows:
         self.filler = Filler({quantity: edges_for(sample) for quantity, sample in samples.items()}, len(curves.names))
         self.cuts = np.array([_cuts(sample, self.filler.edges[quantity]) for quantity, sample in samples.items()])
         self.lists = [each for each in own if each.role == "length"]
+        self.wide = {each.quantity: each.channels for each in own if each.channels > 1}
         fields = {name: view.fields[name] for each in own for name in each.quantity.names}
         self.images = [name for name, field in fields.items() if len(field.shape) == 3 and not field.is_list]
         weighter = view.stats.weighter
@@ -86,7 +113,8 @@ class SurveyRows:
             files[columns["source_file"].values[0]] = Profile(rows, counts)
         cut = np.array([_cut(each, columns) for each in self.lists], np.int64)
         images = {name: _summed(thinned(columns[name].values), groups, len(rows)) for name in self.images}
-        return Sums(rows, filled, cut, images, files, self.controller(columns) if self.controller else None)
+        channels = {each: Channels.of(each(columns)[0].reshape(-1, count)) for each, count in self.wide.items()}
+        return Sums(rows, filled, cut, images, channels, files, self.controller(columns) if self.controller else None)
 
 
 def _cuts(sample: Array, edges: Array) -> Array:

@@ -60,6 +60,7 @@ class Variable:
     quantity: Quantity
     unit: str  # what is counted: rows, elements or values
     length: int | None = None  # where the key's lists are cut
+    channels: int = 1  # that share its histogram
 
     @property
     def name(self) -> str:
@@ -92,7 +93,7 @@ def _channels(
     unit = _unit(field.is_list, field.shape[:-1] if apart else field.shape)
     for channel in range(count) if apart else [None]:
         name = label if channel is None else f"{label}[{channel}]"
-        yield Variable(role, key, name, Quantity(stored, channel, tuple(missing)), unit)
+        yield Variable(role, key, name, Quantity(stored, channel, tuple(missing)), unit, channels=1 if apart else count)
 
 
 def _unit(is_list: bool, shape: Sequence[int]) -> str:

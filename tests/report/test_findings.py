@@ -52,6 +52,19 @@ def test_a_constant_column(make):
     assert found(make(lambda own, _: {"part_eta": own["part_eta"] * 0 + 7})) == [("constant", "part.part_eta")]
 
 
+@pytest.mark.parametrize("is_list", [False, True])
+def test_constant_and_missing_channels_of_a_wide_array(tmp_path, small_blocks, is_list):
+    values = np.random.default_rng(0).normal(size=(60, 40)).astype("f4")
+    values[:, [3, 20, 39]], values[:40, 7], values[:9, 3], values[59, 20] = 5, -999, np.inf, 6
+    column = ak.unflatten(values, np.tile([0, 1, 2], 20)) if is_list else values
+    ak.to_parquet(ak.Array({"v": column}), tmp_path / "a.parquet")
+    dc = convert({"inputs": {"x": {"columns": "v", "missing": -999}}}, tmp_path / "a.parquet", tmp_path / "s")
+    assert [(finding.subject, finding.text) for finding in dc.report().findings] == [
+        ("x.v", "is mostly missing in 1 of its 40 channels: 7."),
+        ("x.v", "is constant in 2 of its 40 channels: 3, 39."),
+    ]
+
+
 def test_one_different_value_is_not_constant(make):
     assert found(make(lambda own, _: {"eta": (own["id"] == 1234) * 1.0}, weights=None)) == []
 
