@@ -1,10 +1,8 @@
 """Format 1 stays readable: by dcdask, and by the reader in docs/format.md. So does what dcdask writes today."""
 
 import json
-import re
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -23,14 +21,6 @@ def folder(request, tmp_path_factory):
         return Path(__file__).parent
     make(made := tmp_path_factory.mktemp("format"))
     return made
-
-
-@pytest.fixture(scope="module")
-def reader():
-    code, names = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[-1].rpartition("\nprint(")[0], {}
-    assert not re.search(r"(import|from) (dcdask|zarr)", code)
-    exec(code, names)
-    return SimpleNamespace(**names)
 
 
 def load(folder, name):
