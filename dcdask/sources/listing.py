@@ -14,7 +14,7 @@ from dcdask.sources import access
 from dcdask.sources.choosing import chosen
 from dcdask.sources.folders import files_under, resolved, split_in_name
 from dcdask.sources.listed import Listed
-from dcdask.sources.moves import exists, successors
+from dcdask.sources.moves import MemberIds, exists, followed, successors
 from dcdask.sources.packs import is_packed, packed, repacked
 from dcdask.sources.table import FORMATS, format_by_name, format_of, has_ending
 
@@ -31,6 +31,8 @@ def find_files(files: Files, source: Source) -> list[Listed]:
     """Absolute paths and URLs, in the order given. A file that does not exist stays in the list."""
     search, found = _Search(source), list[Listed]()
     several = isinstance(files, Iterable) and not isinstance(files, str) and not _is_data(files)
+    if isinstance(files, set | frozenset):  # its order differs from run to run
+        files = sorted(files, key=str)
     for item in files if several else [files]:  # type: ignore[union-attr]
         if isinstance(item, str | os.PathLike):
             found += search.expand(os.fspath(item), os.getcwd(), ())
@@ -88,6 +90,7 @@ class Holding:
     sources: Sequence[Listed]
     is_kept: bool  # also where the list does not name it
     choice: FileChoice | None  # its `source.files`
+    member_ids: MemberIds
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,8 @@ class Arrangement:
 
 def rearranged(found: Sequence[Listed], source: Source, holding: Holding) -> Arrangement:
     """As `arranged`, but packs and random choices stay as the store has them, also in a folder that was moved."""
-    held = [member for each in holding.sources for member in each.members or [each]]
+    sources = followed(holding.sources, found, holding.member_ids) if holding.is_kept else holding.sources
+    held = [member for each in sources for member in each.members or [each]]
     names, known = {path.name for path in found}, set(held)
     unlisted = [path for path in held if path not in names]
     new = [path for path in found if path.name not in known] if source.files or is_packed(source) else []
@@ -109,7 +113,7 @@ def rearranged(found: Sequence[Listed], source: Source, holding: Holding) -> Arr
     files, unlisted = chosen(found, source, unlisted if holding.is_kept else [], earlier, holding.choice)
     current, listed = {path.name: path for path in [*held, *unlisted, *files]}, {path.name for path in files}
     others, packs, dropped = {}, [], []
-    for each in holding.sources:
+    for each in sources:
         members = [current[member] for member in each.members]
         if listed.isdisjoint(each.members or [each]):
             others[each.name] = Listed(each, members=members) if members else current[each]

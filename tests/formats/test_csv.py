@@ -219,3 +219,8 @@ def test_a_wide_key_beside_a_blank_cell_is_not_rounded(tmp_path):
     (tmp_path / "a.csv").write_text(f"x,key\n1.5,\n2.5,{2**60 + 1}\n")
     with pytest.raises(DataError, match=f"line 3 has '{2**60 + 1}'.*lose digits"):
         convert({"inputs": {"x": "x"}, "metadata": "key"}, tmp_path / "a.csv", tmp_path / "store")
+
+
+def test_a_set_of_files_is_converted_in_the_order_of_their_names(tmp_path):
+    files = {write(tmp_path / f"{n}.csv", f"x\n{n}\n") for n in range(6)}
+    assert raw(files, tmp_path / "s", ["x"]) == {"x": list(range(6))}

@@ -177,6 +177,33 @@ def test_other_images_with_the_names_of_deleted_ones_are_appended(tmp_path):
     assert len(convert(PIPELINE, others, tmp_path / "s", append=True)) == 4
 
 
+@pytest.mark.parametrize("select", [[], ["class_name == 'cat'"]], ids=["all", "cut"])
+def test_a_moved_folder_with_a_changed_image_is_not_appended_twice(tmp_path, select):
+    pipeline = PIPELINE | {"select": select}
+    for batch, seed in ("kept", 20), ("in", 0):  # both have the same names
+        for number, path in enumerate(photos(tmp_path / batch, range(8), ["cat"] * 3 + ["dog"])):
+            save_image(path, noise(seed + number, (4, 4, 3)))
+        convert(pipeline, tmp_path / batch, tmp_path / "s", append=True)
+    away = shutil.move(tmp_path / "in", tmp_path / "away")
+    save_image(away / "cat/01.png", noise(50, (4, 4, 3)))
+    dc = convert(pipeline, away, tmp_path / "s", append=True)
+    expected = convert(pipeline, [tmp_path / "kept", away], tmp_path / "t")
+    assert dc.metadata()["source_file"].tolist() == expected.metadata()["source_file"].tolist()
+    np.testing.assert_array_equal(dc.to_numpy()["image"], expected.to_numpy()["image"])
+
+
+@pytest.mark.parametrize("fate", ["copied", "moved and one deleted", "one moved"])
+def test_images_that_append_would_hold_twice_are_refused_and_prune_settles_it(tmp_path, fate):
+    old = photos(tmp_path / "in", range(4))
+    convert(PIPELINE, old, tmp_path / "s")
+    new = photos(tmp_path / "away", {"copied": range(4), "one moved": [1]}.get(fate, range(3)))
+    for path in {"copied": [], "one moved": old[1:2]}.get(fate, old):
+        path.unlink()
+    with pytest.raises(dcdask.DataError, match="twice.*--prune"):
+        convert(PIPELINE, new, tmp_path / "s", append=True)
+    assert_holds(convert(PIPELINE, new, tmp_path / "s", prune=True), [int(path.stem) for path in new])
+
+
 def test_the_ledger_and_the_files_account_for_every_image(tmp_path):
     paths = photos(tmp_path / "in", range(7), ("cat", "dog", "dog"))
     paths[6].write_text("no image")
