@@ -76,6 +76,11 @@ class RecordingTable(CsvTable):
         if source.steps is None:
             raise PipelineError("source.steps: a recording needs the number of time steps in a row, such as 256.")
         super().__init__(file, path, source)
+        if line := self.sheet.gap():
+            raise DataError(
+                f"line {line:,} is blank. If it is a lost time step, write NaN in each of its cells, or later samples "
+                "would shift in time; if not, remove it."
+            )
         self._steps = source.steps
         self.entries = -(-self.sheet.entries // self._steps)
 

@@ -139,7 +139,11 @@ class Sheet:
         self.edges, self.nbytes = [0], 0
         self.last_key = ""  # the first cell of the last row
         self._held: dict[int, Any] = {}
-        for number, piece in enumerate(itertools.starmap(self._parsed, self._texts())):
+        self._last_line = skip  # that is not blank
+        for number, (first, text) in enumerate(self._texts()):
+            if filled := text.rstrip(f" \t\n{opening.delimiter}"):
+                self._last_line = first + filled.count("\n")
+            piece = self._parsed(first, text)
             self.edges.append(self.edges[-1] + piece.num_rows)
             self.nbytes += piece.get_total_buffer_size()
             self.last_key = piece[0][-1].as_py() if piece.num_rows else self.last_key
@@ -161,6 +165,16 @@ class Sheet:
         number = bisect.bisect_right(self.edges, entry) - 1
         found = self._records(*next(itertools.islice(self._texts(), number, None)))
         return next(itertools.islice(found, entry - self.edges[number], None)).first_line
+
+    def gap(self) -> int | None:
+        """A blank line between two rows, unless the whole file is double-spaced."""
+        if self._last_line == self.skip + self.entries:
+            return None
+        rows, lines = itertools.chain.from_iterable(itertools.starmap(self._records, self._texts())), dict[int, int]()
+        for above, below in itertools.pairwise(rows):
+            lines.setdefault(below.first_line - above.last_line, below.first_line - 1)
+        is_even = lines.keys() <= {1} or lines.keys() == {self.line_of(0) - self.skip}
+        return None if is_even else lines[max(lines)]
 
     def _piece(self, number: int) -> Any:
         if number not in self._held:

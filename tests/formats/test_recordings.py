@@ -225,6 +225,23 @@ def test_real_recordings_equal_pandas_and_scipy(tmp_path, data):
     np.testing.assert_allclose(found, np.log(abs(spectrum) ** 2 + 1e-13).transpose(0, 3, 1, 2), atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [("a,b\n1,2\n\n3,4\n", 3), ("a,b\n1,2\n3,4\n,\n5,6", 4), ('a\n1\n""\n2\n', 3), ("a\n\n1\n\n2\n\n\n3\n", 7)],
+)
+@pytest.mark.parametrize("piece", [1, 1000])
+def test_a_blank_line_between_time_steps_is_not_dropped(tmp_path, monkeypatch, text, line, piece):
+    monkeypatch.setattr("dcdask.sources.sheets.PIECE_CHARACTERS", piece)
+    with pytest.raises(DataError, match=f"r.csv: line {line} is blank.*NaN"):
+        raw(write(tmp_path / "r.csv", text), tmp_path / "s", ["a"], {"format": "recording", "steps": 2})
+
+
+@pytest.mark.parametrize("text", ["\na,b\n\n1,0\nNaN,NaN\n3,0\n\n,\n", "a,b\r\r\n1,0\r\r\nNaN,NaN\r\r\n3,0\r\r\n"])
+def test_blank_lines_around_a_recording_or_after_every_line_are_no_time_steps(tmp_path, text):
+    found = raw(write(tmp_path / "r.csv", text), tmp_path / "s", ["a"], {"format": "recording", "steps": 3})
+    np.testing.assert_array_equal(found["a"], [[1, np.nan, 3]])
+
+
 def test_windows_keep_their_label_file_and_animal_and_drop_the_remainder(tmp_path):
     dc = eeg(study(tmp_path / "in", hours=[0]), tmp_path / "s")
     options = {"shuffle": False, "metadata": ["animal", "source_file"]}
