@@ -1,5 +1,6 @@
 """What would fail in a conversion, and how large its store would be."""
 
+import functools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,13 +12,14 @@ import numpy as np
 from dcdask import markup
 from dcdask.columns import Field
 from dcdask.conversion.job import Job
-from dcdask.conversion.merge import with_sample_weights
+from dcdask.conversion.merge import refuse_differing_codings, with_sample_weights
 from dcdask.errors import DataError, listing
 from dcdask.execution import Executor
 from dcdask.pipeline.model import TRAIN
 from dcdask.pipeline.outputs import outputs
 from dcdask.sizes import format_bytes
 from dcdask.sources import access
+from dcdask.sources.listed import Listed
 from dcdask.starting.trial import Trial, Trier
 from dcdask.view.slabs import CONSTANT_FIELDS
 
@@ -103,8 +105,9 @@ def _failures(trials: Sequence[Trial]) -> Iterator[str]:
 
 
 def _duplicates(trials: Sequence[Trial]) -> Iterator[str]:
+    """As in a conversion, packs of equal images are allowed."""
     first: dict[str, str] = {}
-    for file in (trial.file for trial in trials if trial.file and trial.looked):
+    for file in (trial.file for trial in trials if trial.file and trial.looked and not Listed.of(trial.path).members):
         if (other := first.setdefault(file.identity, file.path)) != file.path:
             yield f"{other} and {file.path} hold the same data, and its rows would count twice. Leave one out."
 
@@ -148,10 +151,11 @@ def _fit_together(job: Job, trials: Sequence[Trial], result: Check) -> None:
         job.lender.stats.lent_to(pipeline, fields, job.classes, job.lender.name)
     if void := sorted(frozenset.intersection(*(trial.void for trial in trials))):
         result.warnings.append(f"Every value that was looked at is missing in {listing(void)}.")
-    try:
-        with_sample_weights(job.recipe, [trial.file for trial in trials if trial.file])
-    except DataError as error:
-        result.problems.append(str(error))
+    for step in refuse_differing_codings, functools.partial(with_sample_weights, job.recipe):
+        try:
+            step([trial.file for trial in trials if trial.file])
+        except DataError as error:
+            result.problems.append(str(error))
 
 
 def _find_empty(job: Job, trials: Sequence[Trial], result: Check) -> None:

@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+from formats.samples import image_pipeline, noise, save_image, write
 from helpers import PIPELINE, command, convert, jet_files, jets, write_root
 
 import dcdask
@@ -90,3 +91,16 @@ def test_test_data_is_checked_against_its_store_on_a_cluster(tmp_path, recipe, c
     file = write_root(tmp_path / "run.root", {k: v for k, v in jets(50).items() if k != "kind"})
     assert "no column 'kind'" in dcdask.check(store, file).problems[0]
     assert dcdask.check(store, file, client, no_truth=True).splits == {"test": (jets(50)["pt"] > 40).sum()}
+
+
+def test_clusters_whose_attributes_differ_are_a_problem(tmp_path):
+    for value, name in enumerate(["mass", "width"]):
+        np.save(tmp_path / f"{name}.npy", np.full((1, 2), value))
+        write(tmp_path / f"{name}.csv", f"{name}\n1.5\n")
+    (problem,) = dcdask.check({"inputs": {"x": "attributes"}}, sorted(tmp_path.glob("*.npy"))).problems
+    assert "different vocabularies for 'attributes'" in problem
+
+
+def test_packs_of_equal_images_are_no_problem(tmp_path, monkeypatch):
+    monkeypatch.setattr("dcdask.sources.packs.PACK_FILES", 1)
+    assert dcdask.check(image_pipeline(), [save_image(tmp_path / f"{n}.png", noise(0)) for n in range(2)]).ok
