@@ -60,7 +60,7 @@ def main() -> None:
     (store, few), (_, many) = many_files(100), many_files(1000)
     for name, timing in many.items():
         harness.show(f"{name}, 1,000 files", timing.cpu, "CPU-s")
-        harness.show(f"{name}, 1,000 files against 100", timing.cpu / few[name].cpu, "x time")
+        harness.show(f"{name}, 1,000 files against 100", timing.cpu / few[name].cpu, "x time", most=11)
     calls = {name: [sys.executable, "-m", "dcdask", name, store] for name in ("log", "diff", "gc", "validate")}
     runs = {
         name: lambda call=call: subprocess.run(call, check=True, capture_output=True) for name, call in calls.items()

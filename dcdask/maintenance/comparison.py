@@ -27,6 +27,7 @@ class Difference:
     reordered: bool
     rebuilt: list[str]  # the same content in other parts
     pipeline: Changes
+    labels: Changes  # by class, its number
     rows: Changes  # by "split" and "split/class"
     stats: Changes  # by "input.column", each a dict of count, mean, std, ...
     weighter: Changes  # by class, each a table of keep probabilities; and "factor"
@@ -43,6 +44,7 @@ class Difference:
             "Files moved": [f"{old} -> {new}" for old, new in self.moved],
             "Files converted again": self.rebuilt,
             "Pipeline": [f"{key}: {_json(old)} -> {_json(new)}" for key, (old, new) in self.pipeline.items()],
+            "Labels": [f"{key}: {_json(old)} -> {_json(new)}" for key, (old, new) in self.labels.items()],
             "Rows": [f"{key}: {old or 0:,} -> {new or 0:,}" for key, (old, new) in self.rows.items()],
             "Statistics, largest shift first": [
                 f"{key}: {_moments(old)} -> {_moments(new)}"
@@ -72,16 +74,17 @@ def compare(old: Manifest, new: Manifest, names: tuple[str, str]) -> Difference:
         *names,
         added=[path for path in origins if path not in before],
         removed=[path for path in before if path not in origins],
-        changed=[now.path for then, now in pairs if then.identity != now.identity],
+        changed=[now.path for then, now in pairs if then.content != now.content],
         moved=[(origin, path) for path, origin in moved.items()],
         reordered=[then.path for then, _ in pairs] != [path for path in before if path in origins],
         rebuilt=[
             now.path
             for then, now in pairs
-            if then.identity == now.identity
+            if then.content == now.content
             and [part.group_digest for part in then.parts] != [part.group_digest for part in now.parts]
         ],
         pipeline=_changes(dict(_leaves(old.pipeline)), dict(_leaves(new.pipeline))),
+        labels=_changes(*({name: label for label, name in enumerate(each.classes)} for each in (old, new))),
         rows=_changes(_rows(old), _rows(new)),
         stats=_changes(_lines(old), _lines(new)),
         weighter=_changes(_weighter(old), _weighter(new)),

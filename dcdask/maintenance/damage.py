@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -33,8 +33,13 @@ class Problem:
     cause: str
     versions: list[int] = field(default_factory=list)  # those that it spoils
     file: str | None = None  # the source
+    unreadable: bool = False  # for a cause that may pass, such as permissions: then nothing is given up
     solved: bool = False
     outcome: str = ""  # what was done, or why nothing could be
+
+    @classmethod
+    def of(cls, kind: str, key: str, error: StoreError) -> "Problem":
+        return cls(kind, key, str(error), unreadable=not isinstance(error, DamagedStoreError))
 
     def solve(self, outcome: str) -> None:
         self.solved, self.outcome = True, outcome
@@ -49,8 +54,8 @@ class Holding:
     pipelines: list[dict[str, Any]] = field(default_factory=list)  # of the newest such version, and of the oldest
     versions: list[int] = field(default_factory=list)
 
-    def problem(self, kind: str, cause: str) -> Problem:
-        return Problem(kind, self.part.folder, cause, sorted(self.versions), self.file.path if self.file else None)
+    def placed(self, problem: Problem) -> Problem:
+        return replace(problem, versions=sorted(self.versions), file=self.file.path if self.file else None)
 
 
 class Inspection:
@@ -79,7 +84,9 @@ class Inspection:
                 good[each] = read(each)
             except StoreError as error:
                 if not good or each in self._present:  # a kill can leave a version without its copy
-                    problems.append(Problem(kind, each, str(error)))
+                    problems.append(Problem.of(kind, each, error))
+        if not good and any(problem.unreadable for problem in problems):
+            problems = [replace(problem, unreadable=True) for problem in problems]
         self.spares |= {each: twin for twin in good for each in (key, copy_key(key)) if each not in good}
         self.problems += problems
         return next(iter(good.values()), None), problems
@@ -107,7 +114,7 @@ class Inspection:
                 if (version := self.store.tagged(name)) not in versions and version not in self.store.versions():
                     raise DamagedStoreError(f"The tag '{name}' names version {version}, which is gone.")
             except StoreError as error:
-                self.problems.append(Problem("tag", tag_key(name), str(error)))
+                self.problems.append(Problem.of("tag", tag_key(name), error))
 
     def _records(self) -> None:
         def read(fingerprint: str) -> Part | Problem | None:
@@ -117,7 +124,7 @@ class Inspection:
             except FileNotFoundError:  # it only saves work, and a run that is cut off leaves none
                 return None
             except StoreError as error:
-                return Problem("record", record_key(fingerprint), str(error))
+                return Problem.of("record", record_key(fingerprint), error)
 
         for found in Threads(self.storage.readers).stream(read, self.storage.names("parts")):
             if isinstance(found, Problem):
@@ -127,10 +134,11 @@ class Inspection:
 
     def check_parts(self, executor: Executor) -> None:
         parts = [holding.part for holding in self.holdings.values()]
-        causes = executor.stream(functools.partial(check_part, self.storage), parts)
-        for holding, cause in zip(self.holdings.values(), shown(causes, len(parts), "checking parts"), strict=True):
-            if cause:
-                self.problems.append(holding.problem("part", cause))
+        results = executor.stream(functools.partial(check_part, self.storage), parts)
+        self._note(filter(None, shown(results, len(parts), "checking parts")))
+
+    def _note(self, problems: Iterable[Problem]) -> None:
+        self.problems += [self.holdings[problem.key].placed(problem) for problem in problems]
 
     def check_sources(self, recipe: Recipe, manifest: Manifest, executor: Executor) -> None:
         bad = {problem.key for problem in self.problems}
@@ -141,7 +149,7 @@ class Inspection:
         ]
         results = executor.stream(functools.partial(check_source, recipe, self.storage), tasks)
         for found in shown(results, len(tasks), "comparing with the sources"):
-            self.problems += [self.holdings[part.folder].problem(kind, cause) for part, kind, cause in found]
+            self._note(found)
 
 
 def shown(results: Iterable[R], total: int, what: str) -> Iterable[R]:
@@ -150,13 +158,12 @@ def shown(results: Iterable[R], total: int, what: str) -> Iterable[R]:
     return track(results, what, total, console=console, transient=True) if console.is_terminal else results
 
 
-def check_part(storage: Storage, part: Part) -> str | None:
-    """What is wrong with the part, if anything."""
+def check_part(storage: Storage, part: Part) -> Problem | None:
     try:
         part.side(storage)
         part.open(storage).check()
     except StoreError as error:
-        return str(error)
+        return Problem.of("part", part.folder, error)
     return None
 
 
@@ -165,25 +172,25 @@ def refuse_other_recipe(recipe: Recipe, file: SourceFile) -> None:
         raise DataError(f"{file.path}: a registered function is no longer the one that converted it. Restore its code.")
 
 
-def check_source(recipe: Recipe, storage: Storage, task: Task) -> list[tuple[Part, str, str]]:
-    """Convert the task's ranges again. Gives the part, kind and cause of each problem."""
+def check_source(recipe: Recipe, storage: Storage, task: Task) -> list[Problem]:
+    """Convert the task's ranges again, and compare."""
     assert task.file is not None
     file = task.file
 
-    def differences(source: OpenFile) -> Iterator[tuple[Part, str, str]]:
+    def differences(source: OpenFile) -> Iterator[Problem]:
         for number in task.ranges:
             fresh, group = source.convert(number).columns, file.parts[number].open(storage)
             stored = group.read(0, group.rows, fresh.keys() & group.columns.keys())
             if odd := [name for name in fresh if name not in stored or not _same(fresh[name], stored[name])]:
                 start, stop = file.survey["ranges"][number]
                 cause = f"Entries {start:,} to {stop:,} of {file.path} give other values for {listing(odd, 5)}."
-                yield file.parts[number], "values", cause
+                yield Problem("values", file.parts[number].folder, cause)
 
     try:
         refuse_other_recipe(recipe, file)
         return on_file(recipe, task, lambda source: list(differences(source)))
     except (DataError, UsageError) as error:
-        return [(file.parts[task.ranges[0]], "source", str(error))]
+        return [Problem("source", file.parts[task.ranges[0]].folder, str(error))]
 
 
 def _same(a: Column, b: Column) -> bool:

@@ -32,7 +32,7 @@ def log(store: Store, last: str | None = None) -> list[Entry]:
             tags[name] = store.tagged(name)
         except DamagedStoreError as error:  # the list is what tells where it belongs
             warn(str(error))
-    before: set[str] = set()
+    before: set[tuple[str, str]] = set()
     for version in (number for number in store.versions() if number <= newest):
         names = [name for name, number in tags.items() if number == version]
         try:
@@ -40,7 +40,7 @@ def log(store: Store, last: str | None = None) -> list[Entry]:
         except DamagedStoreError as error:
             entries.append(Entry(version, names, error=str(error)))
             continue
-        held = {file.identity for file in manifest.files}
+        held = {file.content for file in manifest.files}
         counts = sum(manifest.rows.values()), len(manifest.files), len(held - before), len(before - held)
         entries.append(Entry(version, names, manifest.time, *counts, manifest.command, manifest.libraries))
         before = held

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from dcdask.conversion.recipe import Recipe
 from dcdask.conversion.stock import Item
 from dcdask.conversion.tasks import Task, convert_file
-from dcdask.errors import DamagedStoreError, DataError, DcdaskError, UsageError
+from dcdask.errors import DamagedStoreError, DataError, DcdaskError, StoreError, UsageError
 from dcdask.execution import Executor
 from dcdask.hashing import digest, fingerprint
 from dcdask.maintenance.damage import Holding, Inspection, Problem, check_part, refuse_other_recipe, shown
@@ -23,24 +23,38 @@ from dcdask.store.storage import Storage, storage_at
 from dcdask.store.versions import Manifest, SourceFile, Store
 
 
-def mend_small_files(found: Inspection, executor: Executor, drop: bool) -> None:
-    store, storage = found.store, found.storage
+def mend_small_files(found: Inspection, drop: bool) -> None:
+    storage = found.storage
     for key, twin in found.spares.items():
         storage.replace(key, storage.read(twin))
     for problem in found.problems:
         if problem.key in found.spares:
             problem.solve("restored from its twin")
-        elif problem.kind == "record" or (problem.kind == "tag" and drop):
+        elif problem.kind == "record" or (problem.kind == "tag" and drop and not problem.unreadable):
             storage.delete(problem.key)
             problem.solve("deleted")
-        elif problem.kind == "block table" and _remake_table(store, problem, executor):
+        elif problem.kind == "manifest":
+            _give_up(found.store, problem, drop)
+
+
+def mend_block_tables(found: Inspection, executor: Executor, drop: bool) -> None:
+    """Those that are lost twice. They are made from the parts, so these are rebuilt first."""
+    for problem in (each for each in found.problems if each.kind == "block table" and not each.solved):
+        if _remake_table(found.store, problem, executor):
             problem.solve("made again from the parts")
-        elif problem.kind in ("manifest", "block table") and drop:
-            for version in problem.versions:
-                store.retire(version)
-            problem.solve("the version is given up")
-        elif problem.kind in ("manifest", "block table"):
-            problem.outcome = "its twin is lost too. Restore either from a backup, or give up the version with --drop"
+        else:
+            _give_up(found.store, problem, drop)
+
+
+def _give_up(store: Store, problem: Problem, drop: bool) -> None:
+    if problem.unreadable:
+        return
+    if not drop:
+        problem.outcome = "its twin is lost too. Restore either from a backup, or give up the version with --drop"
+        return
+    for version in problem.versions:
+        store.retire(version)
+    problem.solve("the version is given up")
 
 
 def _remake_table(store: Store, problem: Problem, executor: Executor) -> bool:
@@ -130,7 +144,7 @@ class PartsRepair:
         self.found, self.store, self.executor = found, found.store, executor
         self.problems = {each.key: each for each in found.problems if each.kind in ("part", "values")}
         self.current: set[str] = set()
-        with contextlib.suppress(DamagedStoreError):  # that is a problem of its own
+        with contextlib.suppress(StoreError):  # that is a problem of its own
             self.current = {part.folder for part in latest.parts} if (latest := self.store.latest()) else set()
         self.stand_ins: dict[str, Part] = {}
         self._recipes: dict[str, Recipe] = {}
@@ -165,6 +179,8 @@ class PartsRepair:
     def settle(self, drop: bool, lease: leases.Lease, command: str) -> int | None:
         """Publish the stand-ins and, with `drop`, leave out what is still bad. Gives the new version, if any."""
         left = {key: problem for key, problem in self.problems.items() if not problem.solved}
+        if any(problem.unreadable and key not in self.stand_ins for key, problem in left.items()):
+            return None
         for key, problem in list(left.items()):
             forget(self.store.storage, self.found.holdings[key].part)
             if not problem.versions:

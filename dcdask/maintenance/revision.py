@@ -16,7 +16,7 @@ from dcdask.execution import Executor
 from dcdask.pipeline import Pipeline
 from dcdask.sources import access
 from dcdask.sources.listed import Listed
-from dcdask.sources.listing import list_files
+from dcdask.sources.listing import find_files
 from dcdask.stats import Stats
 from dcdask.store import leases
 from dcdask.store.versions import Manifest, SourceFile, Store
@@ -68,7 +68,7 @@ def remove(store: Store, names: Sequence[str], executor: Executor, command: str)
         held, source = [name for own in members.values() for name in own], pipeline_of(store, latest).source
         known, gone = set(held), set()
         for given in names:
-            for name in map(str, list_files(given, source)) if given.lower().endswith(".txt") else [given]:
+            for name in map(str, find_files(given, source)) if given.lower().endswith(".txt") else [given]:
                 path = access.redacted(name) if access.is_url(name) else os.path.abspath(os.path.expanduser(name))
                 gone.update([path] if path in known else _matches(store, held, access.redacted(name), path))
         for own in (own for own in members.values() if not (gone.isdisjoint(own) or gone.issuperset(own))):

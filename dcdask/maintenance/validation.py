@@ -7,7 +7,7 @@ from dcdask.conversion.recipe import Recipe
 from dcdask.errors import DamagedStoreError, StoreError, UsageError, listing
 from dcdask.execution import Executor
 from dcdask.maintenance.damage import Inspection, Problem
-from dcdask.maintenance.repair import PartsRepair, mend_small_files
+from dcdask.maintenance.repair import PartsRepair, mend_block_tables, mend_small_files
 from dcdask.maintenance.revision import pipeline_of
 from dcdask.sizes import format_bytes
 from dcdask.store import leases
@@ -58,6 +58,8 @@ class Validation:
             advice = "Run `dcdask convert` again: finished parts are reused."
         elif all(each.kind == "source" for each in self.problems):
             advice = "The store is undamaged, but those sources cannot be compared with it."
+        elif any(each.unreadable for each in self.problems):
+            advice = "Nothing is given up while a file cannot be read. Restore the access or, if it is lost, delete it."
         elif any(each.outcome for each in self.problems):
             advice = "If a source has moved, convert with its new path and repair again. --drop gives up what is lost."
         else:
@@ -103,12 +105,11 @@ def validate(
 def _mend(
     found: Inspection, executor: Executor, lease: leases.Lease, repair: bool, drop: bool, command: str
 ) -> int | None:
-    mend_small_files(found, executor, drop)
-    if not any(each.kind in ("part", "values") for each in found.problems):
-        return None
+    mend_small_files(found, drop)
     parts = PartsRepair(found, executor)
     if repair:
         parts.rebuild()
+    mend_block_tables(found, executor, drop)
     return parts.settle(drop, lease, command)
 
 

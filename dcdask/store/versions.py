@@ -3,10 +3,11 @@
 import contextlib
 import datetime
 import functools
+import gc
 import importlib.metadata
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -38,6 +39,18 @@ _NUMBERED = re.compile(r"([0-9]{6}|[1-9][0-9]{6,11})\.(json|json\.copy|gone)")
 _LIBRARIES = ("dcdask", "numpy", "awkward", "uproot", "pyarrow", "zarr", "numcodecs", "blosc", "numba", "dask")
 
 
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """A manifest is dozens of objects for each file, in no cycle. Making them would set off scans of the heap."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 @dataclass(frozen=True)
 class SourceFile:
     """A source file as one version holds it."""
@@ -51,6 +64,11 @@ class SourceFile:
     parts: list[Part] = field(default_factory=list)
     sample: str | None = None
     weight_scale: float = 1.0
+
+    @property
+    def content(self) -> tuple[str, str]:
+        """Differs after any change. The identity alone, which decides the file's split, may outlast an edit."""
+        return self.identity, self.survey.get("revision", "")
 
 
 @dataclass(frozen=True)
@@ -226,6 +244,7 @@ class Store:
         except DamagedStoreError as error:
             raise self.to_repair(error) from None
 
+    @_uncollected()
     def manifest_at(self, key: str, version: int) -> Manifest:
         try:
             manifest = read_sealed(self.storage, key, Manifest)

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from formats.samples import write
 from helpers import command, convert, jet_files, jets, write_root
 from stores import WEIGHTED, assert_same_rows, everything, flip, manifest_of
 
@@ -69,6 +70,25 @@ def test_an_appended_store_does_not_differ_from_one_made_at_once(store, files, t
     assert command("diff", tmp_path / "once").status == 2
 
 
+def test_diff_sees_classes_that_are_numbered_differently(tmp_path):
+    pipeline, tables = {"inputs": {"x": "x"}, "labels": {"column": "kind"}}, []
+    for name in "ba":
+        tables.append(write(tmp_path / f"{name}.csv", f"x,kind\n1,{name}\n"))
+        convert(pipeline, tables, tmp_path / "grown")
+    found = dcdask.diff(tmp_path / "grown", convert(pipeline, tables, tmp_path / "once").store)
+    assert (bool(found), found.labels) == (True, {"b": (0, 1), "a": (1, 0)})
+
+
+def test_remove_takes_every_file_of_a_list_whatever_the_pipeline_would_choose(tmp_path):
+    source = {"path_pattern": r"(?P<group>\w)\d.csv", "files": {"cap": {"most": 2, "per": "group"}}}
+    tables = [write(tmp_path / f"a{n}.csv", f"x\n{n}\n") for n in range(3)] + [write(tmp_path / "b0.csv", "x\n9\n")]
+    convert({"inputs": {"x": "x"}}, tables, tmp_path / "s")
+    pipeline = {"source": source, "inputs": {"x": "x"}}
+    assert len(convert(pipeline, tables[3], tmp_path / "s", append=True)) == 4
+    left = dcdask.remove(tmp_path / "s", write(tmp_path / "bad.txt", "a0.csv\na1.csv\na2.csv\n"))
+    assert left.files["path"].tolist() == [str(tables[3])]
+
+
 def test_remove_reads_no_source_and_equals_a_store_made_without_the_file(store, files, tmp_path):
     whole, expected = everything(store), everything(convert(WEIGHTED, files[::2], tmp_path / "other").store)
     hidden = files[0].parent.rename(tmp_path / "hidden")
@@ -127,6 +147,7 @@ def test_packed_files_are_removed_whole_or_not_at_all_and_can_be_repaired(tmp_pa
     pipeline = {"source": {"format": "images"}, "inputs": {"image": {"columns": ["image"]}}}
     dc = convert(pipeline, tmp_path / "in", store := tmp_path / "s")
     assert "--prune" in command("remove", store, tmp_path / "in" / "a").err
+    assert "No row" in command("remove", store, write(tmp_path / "all.txt", "in/a/0.png\nin/a/1.png\nin/b/2.png")).err
     expected = dc.to_numpy()["image"]
     flip(next(store.glob("parts/*/*/image/c.*")))
     assert dcdask.validate(store, repair=True, sources=True).solved[0].outcome == "rebuilt in place"

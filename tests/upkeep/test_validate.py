@@ -9,6 +9,7 @@ from stores import WEIGHTED, assert_same_rows, contents, everything, flip, manif
 
 import dcdask
 from dcdask.expressions.registry import REGISTERED
+from dcdask.store.storage import Folder
 from dcdask.store.versions import Store
 
 
@@ -156,6 +157,33 @@ def test_a_version_lost_twice_is_given_up_only_by_drop_and_its_number_stays_take
     assert dcdask.validate(store, drop=True)
     run = convert(WEIGHTED, files, store).run
     assert (Store.at(store).versions(), run.tasks_run) == ([1, 3], 0)
+
+
+@pytest.mark.parametrize("pattern", ["versions/000002.*", "tags/*", "parts/*/*/label/c.0"])
+def test_drop_gives_up_nothing_that_only_cannot_be_read_now(store, monkeypatch, pattern):
+    dcdask.tag(f"{store}@1", "paper")
+    before, read = contents(store), Folder.read
+    closed = [str(path.relative_to(store)) for path in store.glob(pattern)][: 1 if "parts" in pattern else None]
+
+    def refusing(storage, key, *span):
+        if key in closed:
+            raise dcdask.StoreError(f"Cannot read {key}: Permission denied.")
+        return read(storage, key, *span)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Folder, "read", refusing)
+        done = command("validate", store, "--drop")
+    assert (done.status, "Restore the access" in done.out) == (1, True)
+    assert contents(store) == before
+
+
+@pytest.mark.slow
+def test_a_block_table_is_made_again_from_parts_that_the_same_repair_rebuilds(store):
+    before = contents(store)
+    for path in [part_folder(store, 0).with_suffix(".npz"), *store.glob("versions/blocks-*")]:
+        path.unlink()
+    assert dcdask.validate(store, repair=True, drop=True)
+    assert contents(store) == before
 
 
 def test_a_damaged_part_of_an_unfinished_run_is_not_reused_after_a_repair(tmp_path, files):
