@@ -15,15 +15,15 @@ import dcdask
 
 
 def only_read(files: list[Path], names: list[str]) -> None:
-    """With uproot's or Awkward's default settings."""
+    """Just the columns that the conversion reads, with uproot's or Awkward's default settings."""
     ours, uproot.compression._decompress_ZLIB.library = uproot.compression._decompress_ZLIB.library, "zlib"
     for path in files:
         if path.suffix == ".parquet":
-            ak.from_parquet(path, columns=names)
+            assert sorted(ak.from_parquet(path, columns=names).fields) == names
             continue
         with uproot.open(path) as file:
             tree = next(file[name] for name, kind in file.classnames().items() if kind in ("TTree", "ROOT::RNTuple"))
-            tree.arrays(filter_name=names)
+            assert sorted(tree.arrays(filter_name=names).fields) == names
     uproot.compression._decompress_ZLIB.library = ours
 
 

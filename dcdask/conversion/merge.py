@@ -136,7 +136,7 @@ def merged_view(
     job: Job, files: Sequence[SourceFile], classes: Sequence[str], executor: Executor
 ) -> tuple[View, Mapping[str, Array]]:
     """The view of the files' parts with its statistics, and the rows of each class in each split."""
-    _refuse_differing_codings(files)
+    refuse_differing_codings(files)
     pipeline, storage = job.recipe.pipeline, job.store.storage
     pairs = ((file, part) for file in files for part in file.parts)
     parts = [_Placed(number, part, file.path, file.weight_scale) for number, (file, part) in enumerate(pairs)]
@@ -157,7 +157,7 @@ def merged_view(
     ), class_rows
 
 
-def _refuse_differing_codings(files: Sequence[SourceFile]) -> None:
+def refuse_differing_codings(files: Sequence[SourceFile]) -> None:
     first: dict[str, tuple[str, str]] = {}
     for file in files:
         for name, coding in file.survey.get("codings", {}).items():

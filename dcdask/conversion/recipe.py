@@ -17,6 +17,12 @@ from dcdask.store.versions import FORMAT
 UNMATCHED, NEGATIVE = "unmatched", "negative weight"
 
 
+def path_ends(path: str) -> list[str]:
+    """The names by which `splits.values` may list a file."""
+    words = Listed.of(path).name.split("/")
+    return ["/".join(words[first:]) for first in range(len(words))]
+
+
 class Recipe:
     """It holds the code of the registered functions that it uses, so workers need none of them."""
 
@@ -81,11 +87,10 @@ class Recipe:
         return sample if isinstance(sample, str) else None
 
     def split_of_file(self, path: str) -> int | None:
-        """Where `splits.values` lists files: the split of this one. A value is a path, or its end."""
+        """Where `splits.values` lists files: the split of this one."""
         if not self._listed_files:
             return None
-        words = Listed.of(path).name.split("/")
-        found = (self._listed_files.get("/".join(words[first:])) for first in range(len(words)))
+        found = map(self._listed_files.get, path_ends(path))
         return min((number for number in found if number is not None), default=self.pipeline.split_names.index(TRAIN))
 
     @functools.cached_property
@@ -101,7 +106,9 @@ class Recipe:
         names = self.program.names | ({"source_file"} if path.members else set())  # a pack stores its members' paths
         used = {name: value for name, value in sorted(self.constants(path).items()) if name in names}
         defaults = [(name, repr(self.pipeline.source.defaults.get(name))) for name in survey["defaulted"]]
-        shared = fingerprint(self.digest, identity, used, defaults, self.split_of_file(path))
+        shared = fingerprint(
+            self.digest, identity + survey.get("revision", ""), used, defaults, self.split_of_file(path)
+        )
         return [fingerprint(shared, start, stop) for start, stop in survey["ranges"]]
 
     @functools.cached_property

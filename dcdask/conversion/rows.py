@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from dcdask.columns import Array, Column, Columns, concatenate, row_count, take
+from dcdask.columns import Array, Column, Columns, concatenate, take
 from dcdask.conversion.labels import RowsError, classify, from_column
 from dcdask.conversion.recipe import Recipe
+from dcdask.conversion.splits import split_numbers
 from dcdask.conversion.values import stored_columns
 from dcdask.errors import PipelineError
 from dcdask.expressions import Scope
-from dcdask.hashing import row_hash, unit_interval
-from dcdask.pipeline.model import TRAIN, key_columns
 from dcdask.sources.rows import RowSource
 
 _FAULTS = {
@@ -34,7 +33,7 @@ class Converted:
 
     columns: Columns
     split_rows: list[int]
-    facts: dict[str, Any]  # ledger; class_names or classes, where a column gives them; sum, for `per_sample`
+    facts: dict[str, Any]  # ledger; class_names or classes, if a column gives them; sum, for `per_sample`; split_values
 
 
 def convert_entries(recipe: Recipe, origin: RowSource, steps: Sequence[int], summed: bool = True) -> Converted:
@@ -43,10 +42,12 @@ def convert_entries(recipe: Recipe, origin: RowSource, steps: Sequence[int], sum
     columns = concatenate([work.step(start, stop) for start, stop in itertools.pairwise(steps)])
     if faults := [_FAULTS[name].format(count) for name, count in work.faults.items() if count]:
         raise RowsError(f"of the rows in its entries {steps[0]:,} to {steps[-1]:,}, there are {' and '.join(faults)}.")
-    splits = _splits(recipe, origin, columns)
+    splits, met = split_numbers(recipe, origin, columns)
     if (np.diff(splits) < 0).any():
         columns = take(columns, np.argsort(splits, kind="stable"))
     facts: dict[str, Any] = {"ledger": work.ledger.tolist(), "sum": work.sum}
+    if met is not None:
+        facts["split_values"] = met
     if work.names is not None:
         facts["class_names"] = list(work.names)
     elif recipe.label_column:
@@ -133,26 +134,3 @@ class _Survivors:
         if self.ledger[-1]:
             self._alive[self._alive] = passed
             self.scope, self.truth = self._all.only(self._alive), take(self.truth, np.flatnonzero(passed))
-
-
-def _splits(recipe: Recipe, origin: RowSource, columns: Columns) -> Array:
-    splits, rows = recipe.pipeline.splits, row_count(columns)
-    if "source_file" in columns and recipe.split_of_file("") is not None:  # the rows of a pack
-        return np.array([recipe.split_of_file(path) for path in columns["source_file"].values], np.int16)
-    of_file = recipe.split_of_file(origin.table.path)
-    if splits is None or of_file is not None or len(splits.names) == 1:
-        return np.full(rows, of_file or 0, np.int16)
-    keys = []
-    for name in recipe.contents.keys if splits.values else key_columns(recipe.contents.keys):
-        key = columns[name] if name in columns else Column(np.full(rows, origin.constants[name], np.uint64))
-        if not key.is_scalar:
-            raise PipelineError(f"splits.by: '{name}' has several values for each row. Split by one value for each.")
-        keys.append(key.values)
-    if splits.fractions:
-        edges = np.cumsum(list(splits.fractions.values()))[:-1]
-        return np.searchsorted(edges, unit_interval(row_hash(keys, splits.seed)), side="right").astype(np.int16)
-    numbers = np.full(rows, splits.names.index(TRAIN), np.int16)
-    for name, values in (splits.values or {}).items():
-        for value in values:
-            numbers[keys[0] == (str(value) if keys[0].dtype == object else value)] = splits.names.index(name)
-    return numbers

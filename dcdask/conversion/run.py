@@ -11,6 +11,7 @@ from typing import Any
 from dcdask.conversion.job import Job
 from dcdask.conversion.merge import classes_of, merged_view, with_sample_weights
 from dcdask.conversion.progress import Progress, shown
+from dcdask.conversion.splits import refuse_unmet_values
 from dcdask.conversion.stats_only import measure_file, measured_view
 from dcdask.conversion.stock import Item, Stock
 from dcdask.conversion.tasks import Outcome, Task, convert_file, survey_file
@@ -191,7 +192,7 @@ def _usable(stock: Stock) -> list[Item]:
         )
     for item in (item for item in stock.items if item.waiting and item.before and not item.kept):
         raise DataError(
-            f"{item.path} is in the store and must be converted again, but is still changing. Run again later."
+            f"{item.path.name} is in the store and must be converted again, but is still changing. Run again later."
         )
     if bad:
         warn(f"Left out {len(bad):,} file(s):\n{causes}")
@@ -228,6 +229,8 @@ def _publish(stock: Stock, executor: Executor, lease: leases.Lease, command: str
     files = [item.finished() for item in items]
     files = [file if file.ledger else replace(file, ledger=[0] * len(job.recipe.ledger)) for file in files]
     _refuse_no_rows(stock, files)
+    if not job.options.limit:  # the first entries need not have them all
+        refuse_unmet_values(job.recipe, files)
     files, classes = with_sample_weights(job.recipe, files), classes_of(job, files, latest)
     settings = {
         "limit": job.options.limit,

@@ -55,6 +55,8 @@ class Item:
             "names": sorted({name for each in facts for name in each.get("class_names", [])}),
             "classes": max((each.get("classes", 0) for each in facts), default=0),
         }
+        if all("split_values" in each for each in facts):
+            found["split_values"] = sorted({value for each in facts for value in each["split_values"]})
         ledger = [sum(line) for line in zip(*(each["ledger"] for each in facts), strict=True)]
         parts = [record.part for record in records if record.part]
         return replace(self.file, survey=self.file.survey | found, ledger=ledger, parts=parts)
@@ -70,7 +72,8 @@ class Stock:
             raise UsageError(
                 f"{job.store} holds rows, which a version of statistics alone would hide. Choose another output."
             )
-        by_path = {file.path: file for file in held}
+        self._held = {file.path: file for file in held}
+        by_path = dict(self._held)
         pairs, self._others = self._arranged([Listed.of(file.path, file.survey) for file in held])
         self.items = [Item(path, by_path.pop(before, None)) for path, before in pairs]
         self.unlisted = list(by_path.values())
@@ -84,10 +87,17 @@ class Stock:
             paths = arranged(job.found, source) if job.options.append and source.files else job.paths
             return [(Listed.of(path), "") for path in paths], {}
         choice = Source.model_validate(self.latest.pipeline.get("source", {})).files
-        arrangement = rearranged(job.found, source, Holding(held, job.options.append, choice))
+        arrangement = rearranged(job.found, source, Holding(held, job.options.append, choice, self._member_ids))
         if not (job.options.append or job.options.prune):
             self._refuse_unlisted(arrangement.dropped)
         return arrangement.sources, arrangement.others
+
+    def _member_ids(self, pack: str) -> dict[str, int]:
+        storage, ids = self.job.store.storage, dict[str, int]()
+        for group in (part.open(storage) for part in self._held[pack].parts if part.is_present(storage)):
+            names, words = group.read(0, group.rows, ["source_file", "source_id"]).values()
+            ids.update(zip(names.values.tolist(), words.values.tolist(), strict=True))
+        return ids
 
     def _refuse_unlisted(self, paths: Sequence[str]) -> None:
         if paths:
@@ -191,7 +201,7 @@ class Stock:
         before, file = item.before, item.file
         if before is None or file is None:
             return "new file"
-        if before.identity != file.identity:
+        if before.content != file.content:
             return "the file changed"
         if self._changes:
             return f"the pipeline changed: {listing(self._changes, 5)}"

@@ -45,6 +45,7 @@ def survey(recipe: Recipe, origin: RowSource) -> dict[str, Any]:
         "total": total,
         "step": max(1, int(PART_BYTES * _WIDEST_SHARE / widest)),
         **({"codings": codings} if (codings := table.codings(origin.used)) else {}),
+        **({"revision": table.revision} if table.revision else {}),
         **table.path.kept(),
     }
 

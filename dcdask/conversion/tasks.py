@@ -80,7 +80,8 @@ def opened(recipe: Recipe, task: Task) -> Iterator[OpenFile]:
         file = task.file
         with reading():
             identity = file.identity if file and file.stamp == stamp else "" if task.is_trial else table.identity()
-        if file and (file.identity, file.entries) != (identity, table.entries):
+        edited = file and file.survey.get("revision", table.revision) != table.revision
+        if file and (edited or (file.identity, file.entries) != (identity, table.entries)):
             raise DataError("it was replaced after it was first opened. Run again when it no longer changes.")
         origin = RowSource(table, recipe.pipeline.source, constants | {"source_id": text_word(identity)})
         if file is None:

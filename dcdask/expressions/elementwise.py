@@ -201,6 +201,7 @@ ELEMENTWISE: dict[str, tuple[int | None, Function]] = {
     "&": (2, _bits(operator.and_)),
     "|": (2, _bits(operator.or_)),
     "^": (2, _bits(operator.xor)),
+    "xor": (2, _bits(operator.xor)),
     "<<": (2, _bits(_checked(np.left_shift, lambda a, b: a * 2**b))),
     ">>": (2, _bits(np.right_shift)),
     "~": (1, _invert),

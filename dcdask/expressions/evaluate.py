@@ -155,6 +155,8 @@ class Scope:
         name = node.value
         if name in self.program.functions:
             return self._call_registered(name, args)
+        if name == "^" and type(args[1]) in (int, float):
+            raise PipelineError("^ is not a power here, as it is in ROOT. Write ** for one, or xor(a, b) for the bits.")
         if name in ("as_list", "concatenate"):
             args = [x if isinstance(x, Column) else constant(x, self.rows) for x in args]
         if name in lists.OF_LISTS:

@@ -19,7 +19,7 @@ _END_OF_KEY = struct.Struct(">iix")  # entries, and where their values end
 
 
 class NotPlainError(Exception):
-    """The branch, or one of its baskets, needs uproot's general reader."""
+    """The branch or field, or one of its baskets, needs uproot's general reader."""
 
 
 @dataclass(frozen=True, eq=False)

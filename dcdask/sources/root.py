@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Collection
 from typing import Any, BinaryIO
 
@@ -16,6 +17,7 @@ from dcdask.errors import DataError, listing, suggest
 from dcdask.pipeline.source import Source
 from dcdask.sources import access
 from dcdask.sources.baskets import NotPlainError, PlainBranch
+from dcdask.sources.ntuple_pages import PlainField, check_pages
 from dcdask.sources.table import Table
 
 uproot.compression._decompress_ZLIB.library = "deflate"  # twice as fast; `ZLIB.library` applies only to writing
@@ -35,6 +37,8 @@ class RootTable(Table):
         if self._size < self._top.file.fEND:
             raise DataError(f"it is truncated: {self._size:,} of {self._top.file.fEND:,} bytes. Copy it again.")
         self.tree = self._choose_tree(source.tree)
+        key = self._top.key(self.tree)  # UPDATE mode keeps the UUID, and reuses space, so often the size too
+        self.revision = f"{key.fDatime}:{key.fSeekKey}:{key.fNbytes}"
         self._columns = _columns_of(self._top[self.tree], file)
         self.entries, self.names = self._columns.entries, self._columns.members
         if not self.names:
@@ -53,7 +57,8 @@ class RootTable(Table):
         return trees[0] if len(trees) == 1 else "Events"
 
     def identity(self) -> str:
-        return f"root:{self._top.file.uuid}:{self._size}"
+        uuid = self._top.file.uuid  # all zeros in every file that ROOT wrote as "reproducible"
+        return f"root:{uuid}:{self._size}" if uuid.int else super().identity()
 
     def read(self, name: str, start: int, stop: int) -> Column:
         return self._columns.read(name, start, stop)
@@ -88,16 +93,39 @@ def _trees(top: Any) -> list[str]:
 
 
 def _columns_of(tree: Any, file: BinaryIO) -> "_Branches | _Fields":
-    return _Branches(tree, file) if isinstance(tree, uproot.TTree) else _Fields(tree)
+    return _Branches(tree, file) if isinstance(tree, uproot.TTree) else _Fields(tree, file)
 
 
-class _Branches:
+class _Members(ABC):
+    """Plain numbers are read directly, and all else by uproot's general reader."""
+
+    def __init__(self) -> None:
+        self._plain: dict[str, PlainBranch | PlainField | None] = {}
+
+    def read(self, name: str, start: int, stop: int) -> Column:
+        try:
+            if name not in self._plain:
+                self._plain[name] = self._plain_reader(name)
+            if plain := self._plain[name]:
+                return plain.read(start, stop)
+        except NotPlainError:
+            self._plain[name] = None
+        return self._read_any(name, start, stop)
+
+    @abstractmethod
+    def _plain_reader(self, name: str) -> PlainBranch | PlainField: ...
+
+    @abstractmethod
+    def _read_any(self, name: str, start: int, stop: int) -> Column: ...
+
+
+class _Branches(_Members):
     """A TTree's branches by name: `Jet.PT` for Delphes' `Jet/Jet.PT`, `branch.leaf` in a leaf list."""
 
     def __init__(self, tree: Any, file: BinaryIO) -> None:
+        super().__init__()
         self.entries: int = tree.num_entries
         self._file = file
-        self._plain: dict[str, PlainBranch | None] = {}
         self.members: dict[str, tuple[Any, str | None]] = {}
         self._add(tree.branches, "")
 
@@ -114,15 +142,8 @@ class _Branches:
             else:
                 self.members[name] = (branch, None)
 
-    def read(self, name: str, start: int, stop: int) -> Column:
-        try:
-            if name not in self._plain:
-                self._plain[name] = PlainBranch(self.members[name][0], self._file)
-            if plain := self._plain[name]:
-                return plain.read(start, stop)
-        except NotPlainError:
-            self._plain[name] = None
-        return self._read_any(name, start, stop)
+    def _plain_reader(self, name: str) -> PlainBranch:
+        return PlainBranch(self.members[name][0], self._file)
 
     def _read_any(self, name: str, start: int, stop: int) -> Column:
         branch, leaf = self.members[name]
@@ -151,10 +172,12 @@ class _Branches:
         return [span for baskets in found for _, span in baskets if isinstance(span, tuple)]
 
 
-class _Fields:
+class _Fields(_Members):
     """An RNTuple's fields by name; members of records and collections as `Jet.pt`."""
 
-    def __init__(self, ntuple: Any) -> None:
+    def __init__(self, ntuple: Any, file: BinaryIO) -> None:
+        super().__init__()
+        check_pages(ntuple, file)
         self._ntuple = ntuple
         self.entries: int = ntuple.num_entries
         paths = (field.path for field in ntuple.all_fields)  # `keys()` takes a time that grows with their square
@@ -163,7 +186,10 @@ class _Fields:
         self.members = dict.fromkeys(key for key in keys if key not in parents)
         self._form = functools.cache(lambda name: ntuple[name].to_akform()[0])
 
-    def read(self, name: str, start: int, stop: int) -> Column:
+    def _plain_reader(self, name: str) -> PlainField:
+        return PlainField(self._ntuple, self._form(name))
+
+    def _read_any(self, name: str, start: int, stop: int) -> Column:
         if start == stop:  # uproot would decompress a cluster
             array = ak.Array(self._form(name).length_zero_array())
         else:

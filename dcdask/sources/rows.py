@@ -76,7 +76,10 @@ class RowSource:
             if (own := self._spelt(name, program)) is not None:
                 self.used.add(own)
                 with reading(own):
-                    return shared(self.table.read(own, start, stop))
+                    column = self.table.read(own, start, stop)
+                if 0 in (shape := column.values.shape[1:]):
+                    raise DataError(f"its column '{own}' has the shape {shape}, and so no values. Leave it out.")
+                return shared(column)
             if name in self.source.defaults:
                 self.defaulted.add(name)
                 return self._default(name, self.source.defaults[name], fetched)

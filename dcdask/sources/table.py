@@ -59,6 +59,7 @@ class Table(ABC):
     provenance: ClassVar[tuple[str, ...]] = ()  # which of source_id and source_entry `read` gives
     entries: int
     names: Collection[str]
+    revision = ""  # changes with an edit in place that `identity` would not show
 
     def __init__(self, file: BinaryIO, path: str, source: Source) -> None:
         """`file` is empty for a pack, and for data in memory."""

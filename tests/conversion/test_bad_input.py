@@ -153,8 +153,9 @@ def test_cuts_that_leave_nothing_and_empty_splits_are_errors(tmp_path):
     files = jet_files(tmp_path, [5])
     with pytest.raises(dcdask.DataError, match="No row is left.*pt < 0: 5"):
         convert(PIPELINE | {"select": "pt < 0"}, files, tmp_path / "store")
+    splits = {"by": "id", "fractions": {"train": 0.999, "test": 0.001}}
     with pytest.raises(dcdask.DataError, match="split test got none"):
-        convert(PIPELINE | {"splits": {"by": "id", "values": {"test": [99]}}}, files, tmp_path / "store")
+        convert(PIPELINE | {"splits": splits}, files, tmp_path / "store")
 
 
 def test_a_column_of_two_kinds_names_both_files(tmp_path):

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import operator
 import random
 
 import awkward as ak
@@ -69,6 +70,7 @@ def evaluate(text, define=None, columns=COLUMNS):
         ("3 in fixed", [False, True, False]),
         ("'at' in name", [True, False, False]),
         ("name == '#`a`'", [False] * 3),
+        ("xor(6, 3) == 5", [True, True, True]),
         ("matches(name, r'^rat\\d')", [True, False, False]),
         ("int(where(name == '12', name, '0'))", [0, 0, 12]),
         ("fill(x, 9) if flag else -1", [1.5, -1, -2]),
@@ -119,6 +121,7 @@ def test_values(text, expected):
         ("pt + other", DataError, "'pt' and 'other' have unequal lengths"),
         ("x > 1 & byte < 2", PipelineError, "bind tighter"),
         ("x > 1 && flag", PipelineError, "Python's syntax"),
+        ("byte^2 > 1", PipelineError, "not a power"),
         ("~byte", PipelineError, "not x"),
         ("name > 3", PipelineError, "string with a number"),
         ("'a' * 10**12", PipelineError, "needs numbers"),
@@ -181,7 +184,7 @@ def arithmetic(rng, depth):
     forms += [f"({one} {op} (abs({two}) + 1))" for op in ("//", "%")]
     forms += [f"(-{one})", f"(not {one})", f"min({one}, {two})", f"({one} if {two} else {three})"]
     forms += [f"({one} < {two} <= {three})", f"({one} in [{two}, {three}])", f"({one} > 0 or {two} > 0)"]
-    return rng.choice([*forms, f"({one} & {two})", f"({one} ^ {two})"])
+    return rng.choice([*forms, f"({one} & {two})", f"xor({one}, {two})"])
 
 
 def test_random_arithmetic_on_narrow_integers_equals_pythons():
@@ -192,7 +195,9 @@ def test_random_arithmetic_on_narrow_integers_equals_pythons():
     rows = list(zip(columns["a"].tolist(), columns["b"].tolist(), lists.to_list(), strict=True))
     for _ in range(300):
         text = arithmetic(rng, 4) + " + 0 * n"
-        expected = [eval(text, {"a": a, "b": b, "n": n, "ns": ns}) for a, b, ns in rows for n in ns]
+        expected = [
+            eval(text, {"xor": operator.xor, "a": a, "b": b, "n": n, "ns": ns}) for a, b, ns in rows for n in ns
+        ]
         assert evaluate(text, columns=columns | {"n": lists, "ns": lists}).values.tolist() == expected, text
 
 
