@@ -24,11 +24,11 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc, name
 
     def __init__(self, loader: Loader, device: Any = None) -> None:
         self.loader, self.device = loader, _device(device)
-        self._told: int | None = None  # the length last asked for
+        self._told: set[int] = set()  # the lengths given out since `set_epoch`. Lightning goes by the least
 
     def __len__(self) -> int:
-        self._told = len(self.loader)
-        return self._told
+        self._told.add(length := len(self.loader))
+        return length
 
     def __iter__(self) -> Iterator[Any]:
         # A generator: a persistent worker dies of an error in `iter`, and reports one in `next`.
@@ -51,16 +51,21 @@ class TorchBatches(torch.utils.data.IterableDataset):  # type: ignore[misc, name
         return SimpleNamespace(set_epoch=self._begin_for_trainer)
 
     def _begin_for_trainer(self, epoch: int) -> None:
-        self.set_epoch(epoch)
-        if self._told is not None and len(self.loader) > self._told:
-            warn(
-                "This loader's epochs differ in length, and Lightning cuts them to the length that it read at set-up. "
-                "Pass reload_dataloaders_every_n_epochs=1, and call `set_epoch(self.current_epoch)` on the loader "
-                "in `train_dataloader`."
+        self.loader.set_epoch(epoch)
+        length = len(self.loader)
+        if length == (expected := min(self._told, default=length)):
+            return
+        if length == len(self.loader.whole_epoch(epoch)):
+            raise UsageError(
+                f"Epoch {epoch} has {length:,} batches, and Lightning expects {expected:,}: it would leave out rows "
+                "or validation. Pass reload_dataloaders_every_n_epochs=1, and call `set_epoch(self.current_epoch)` "
+                "on the loader in `train_dataloader`."
             )
+        warn(f"Resumed on more ranks or larger batches, Lightning ends this epoch at batch {expected:,} of {length:,}.")
 
     def set_epoch(self, epoch: int) -> None:
         self.loader.set_epoch(epoch)
+        self._told.clear()
 
     def state_dict(self) -> dict[str, Any]:
         return self.loader.state_dict()
@@ -101,23 +106,30 @@ def _tensor(array: Any) -> Any:
 
 def _copied_ahead(batches: Iterator[Any], device: Any) -> Generator[Any, None, None]:
     """A thread pins each batch and copies it on a stream of its own, beside the step that is running."""
-    side = torch.cuda.Stream(device)  # "cuda" means this thread's current GPU, not that of the new thread
+    side = _side_stream(torch.cuda.current_device() if device.index is None else device.index)
     with contextlib.closing(Threads(1).stream(functools.partial(_copy, side), batches, _AHEAD)) as copies:
-        for batch, tensors, copied in copies:
-            current = torch.cuda.current_stream(side.device)
-            current.wait_event(copied)
-            for tensor in tensors:
-                tensor.record_stream(current)  # or a later copy could take its memory while the step still reads it
-            yield batch
+        for batch in copies:
+            yield _mapped(functools.partial(_used_on, torch.cuda.current_stream(side.device)), batch)
 
 
-def _copy(stream: Any, batch: Any) -> tuple[Any, list[Any], Any]:
-    tensors = []
+@functools.cache
+def _side_stream(index: int) -> Any:
+    """The same in every epoch: PyTorch keeps freed memory apart for each stream."""
+    return torch.cuda.Stream(index)
+
+
+def _copy(side: Any, batch: Any) -> Any:
+    """Each copy blocks until it is complete. So no stream need wait for it, and its source is free at once."""
 
     def copy(array: Any) -> Any:
-        tensors.append(_tensor(array).pin_memory().to(stream.device, non_blocking=True))
-        return tensors[-1]
+        tensor = _tensor(array)
+        return (tensor.pin_memory() if tensor.is_cpu else tensor).to(side.device)
 
-    torch.cuda.set_device(stream.device)  # for good: going back to this thread's default would take memory on GPU 0
-    torch.cuda.set_stream(stream)
-    return _mapped(copy, batch), tensors, stream.record_event()
+    torch.cuda.set_device(side.device)  # for good: going back to this thread's default would take memory on GPU 0
+    with torch.cuda.stream(side):
+        return _mapped(copy, batch)
+
+
+def _used_on(stream: Any, tensor: Any) -> Any:
+    tensor.record_stream(stream)  # or a later copy could take its memory while the step still reads it
+    return tensor

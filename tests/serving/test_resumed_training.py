@@ -1,5 +1,6 @@
 """Training that is broken off and resumed ends where an unbroken run does: under torchrun, and in Lightning."""
 
+import itertools
 import os
 import socket
 import subprocess
@@ -9,7 +10,12 @@ from pathlib import Path
 import pytest
 from helpers import ids
 
+from dcdask import DcdaskWarning, UsageError
+
 pytestmark = pytest.mark.slow
+quiet = pytest.mark.filterwarnings(
+    "ignore:.*(train_dataloader|LeafSpec|_pytree|configure_optimizers|returned `None`|ckpt_path)"
+)
 
 
 def torchrun(dc, folder, fatal=0):
@@ -89,13 +95,9 @@ def test_lightning_goes_on_from_each_checkpoint(dc, tmp_path, saving, checking, 
         assert torch.equal(resumed.layer.weight, unbroken.layer.weight)
 
 
-@pytest.mark.filterwarnings("ignore:.*(train_dataloader|LeafSpec|_pytree)")
-@pytest.mark.parametrize("reload", [0, 1])
-def test_lightning_gives_epochs_of_unequal_length_whole_or_dcdask_warns(dc, recwarn, reload):
+def counted_fit(loader, seen, checkpoint=None, saving=None, **options):
+    """Adds to `seen` the rows of each batch that Lightning trains on."""
     import lightning
-
-    loaders = (dc.batches(max_elements=8, shuffle=True, metadata="id", seed=seed) for seed in range(99))
-    loader, seen = next(each for each in loaders if len(each) < len(each.whole_epoch(1))).torch(), []
 
     class Counter(lightning.LightningModule):
         def train_dataloader(self):
@@ -103,11 +105,52 @@ def test_lightning_gives_epochs_of_unequal_length_whole_or_dcdask_warns(dc, recw
             return loader
 
         def training_step(self, batch):
-            seen.extend(ids([batch]))
+            seen.append(ids([batch]))
 
         def configure_optimizers(self):
             return None
 
-    lightning.Trainer(max_epochs=2, reload_dataloaders_every_n_epochs=reload, barebones=True).fit(Counter())
-    warned = any("differ in length" in str(warning.message) for warning in recwarn)
-    assert (sorted(seen) == sorted([*range(50)] * 2), warned) == (bool(reload), not reload)
+    options |= {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
+    callbacks = saving and [lightning.pytorch.callbacks.ModelCheckpoint(save_top_k=-1, **saving)]
+    trainer = lightning.Trainer(max_epochs=2, enable_checkpointing=bool(saving), callbacks=callbacks, **options)
+    trainer.fit(Counter(), ckpt_path=checkpoint)
+    return seen
+
+
+def uneven_loader(dc, more):
+    """One whose second epoch has `more` batches than its first."""
+    loaders = (dc.batches(max_elements=8, shuffle=True, metadata="id", seed=seed) for seed in range(99))
+    return next(each for each in loaders if len(each.whole_epoch(1)) - len(each) == more).torch()
+
+
+@quiet
+@pytest.mark.parametrize("more", [1, -1])
+def test_lightning_may_not_cut_epochs_of_unequal_length(dc, more):
+    with pytest.raises(UsageError, match="reload_dataloaders_every_n_epochs"):
+        counted_fit(uneven_loader(dc, more), seen := [])
+    assert sorted(itertools.chain(*seen)) == list(range(50))
+
+
+@quiet
+@pytest.mark.parametrize("saving", [{}, {"every_n_train_steps": 7}], ids=["end of epoch", "within"])
+def test_reloading_lightning_gives_and_resumes_epochs_of_unequal_length(dc, tmp_path, saving):
+    reload = {"reload_dataloaders_every_n_epochs": 1}
+    seen = counted_fit(uneven_loader(dc, 1), [], saving={"dirpath": tmp_path} | saving, **reload)
+    assert sorted(itertools.chain(*seen)) == sorted([*range(50)] * 2)
+    step, path = min((int(path.stem.rpartition("=")[2]), path) for path in tmp_path.glob("*.ckpt"))
+    assert counted_fit(uneven_loader(dc, 1), [], path, **reload) == seen[step:]
+
+
+@quiet
+def test_lightning_resumes_with_another_batch_size(dc, tmp_path):
+    def fit(size, *checkpoint, **options):
+        return counted_fit(dc.batches(size, shuffle=True, metadata="id").torch(), [], *checkpoint, **options)
+
+    before = fit(5, saving={"dirpath": tmp_path, "every_n_train_steps": 4})[:4]
+    path = tmp_path / "epoch=0-step=4.ckpt"
+    with pytest.raises(UsageError, match="Epoch 1 has 25 batches, and Lightning expects 19"):
+        fit(2, path)
+    after = fit(2, path, reload_dataloaders_every_n_epochs=1)
+    assert sorted(itertools.chain(*before, *after)) == sorted([*range(50)] * 2)
+    with pytest.warns(DcdaskWarning, match="at batch 5 of 7"):
+        assert len(fit(10, path)) == 1 + 5
