@@ -2,8 +2,10 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from dcdask.errors import UsageError
+from dcdask.expressions import quoted
 from dcdask.pipeline import Contents, Pipeline
 from dcdask.pipeline.outputs import channel_count
 from dcdask.serving.cmssw import preprocess_json
@@ -37,7 +39,7 @@ def export(view: View, origin: str, out: Location, names: list[str], cmssw: bool
 
 
 def frozen(view: View) -> Pipeline:
-    """The view's pipeline, with the center and scale of each column written out."""
+    """The view's pipeline, with the center and scale of each column, and the order of its classes, written out."""
     inputs, stored = view.pipeline.to_dict()["inputs"], Contents(view.pipeline).inputs
     for name, own in channels(view.pipeline, view.fields).items():
         scalings = iter([view.stats.scaling(name, channel, column) for channel, column in own.items()])
@@ -52,4 +54,14 @@ def frozen(view: View) -> Pipeline:
                 )
             if column.normalize in ("standard", "robust"):
                 written["normalize"] = {"center": center, "scale": scale}
-    return view.pipeline.changed(inputs=inputs)
+    return view.pipeline.changed(inputs=inputs, labels=_numbered_labels(view))
+
+
+def _numbered_labels(view: View) -> dict[str, Any] | None:
+    """A column of names would be numbered afresh, and otherwise for files that lack a class."""
+    labels, classes = view.pipeline.to_dict().get("labels"), list(view.classes)
+    are_numbers = classes == list(map(str, range(len(classes)))) and not any(f.survey.get("names") for f in view.files)
+    if not labels or not labels.get("column") or are_numbers:
+        return labels
+    column = quoted(labels.pop("column"))
+    return labels | {"classes": {name: f"{column} == {name!r}" for name in classes}}

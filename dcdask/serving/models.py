@@ -1,5 +1,6 @@
 """What `predict` runs: a function of a batch, or an ONNX file."""
 
+import contextlib
 import functools
 import os
 import pickle
@@ -80,7 +81,7 @@ _unpacked = functools.lru_cache(maxsize=1)(pickle.loads)
 
 
 class _Weights(Reach):
-    """A library's object counts by its numbers: pickles of tensors hold addresses, which differ in every process."""
+    """Tensors and networks count by their numbers: their pickles hold addresses, which differ in every process."""
 
     def opaque(self, thing: Any) -> Any:
         kind = type(thing)
@@ -91,7 +92,10 @@ class _Weights(Reach):
         if hasattr(kind, "__array__"):
             values = as_array(thing)
             return values.shape, digest(repr(values.tolist()).encode() if values.dtype == object else values.tobytes())
-        return kind.__name__
+        if not kind.__module__.startswith("dcdask."):  # a collection's pickle differs each time that it is opened
+            with contextlib.suppress(Exception):
+                return super().opaque(thing)
+        return kind.__name__  # for a session, a lock or a file, only the first batch's results can tell
 
 
 class Onnx:

@@ -14,7 +14,7 @@ from dcdask.loader.options import whole_number
 from dcdask.serving.files import Location, local_path
 from dcdask.serving.models import Function, ModelLike, model_of
 from dcdask.serving.options import PredictOptions
-from dcdask.serving.scores import Scorer
+from dcdask.serving.scores import Scorer, require_same_columns
 from dcdask.view import View
 
 R = TypeVar("R")
@@ -67,6 +67,8 @@ def _friends(view: View, scorer: Scorer, folder: Path, executor: Executor, optio
     friends, writer = friends_of(view, scorer, folder), FriendWriter(scorer, view.pipeline.source, options.tree)
     results = list(_run(executor, writer, [friend for friend in friends if friend.reads], options.progress))
     blank = results[0][1]  # only the model can say what its columns are
+    for _, later in results:
+        require_same_columns(list(blank), list(later))
     results += _run(executor, writer, [replace(each, blank=blank) for each in friends if not each.reads], False)
     _require_here(friend.path for friend in friends)
     files = {friend.file.path: str(friend.path) for friend in friends}

@@ -118,8 +118,8 @@ class _Memory(Table):
         lengths = {}
         for key in keys:
             array = arrays[key]
-            if np.isscalar(array):
-                self.constants[key] = array
+            if np.isscalar(array) or not hasattr(array, "__len__") or getattr(array, "ndim", 1) == 0:
+                self.constants[key] = np.asarray(array).item()
                 continue
             self._places[key], lengths[len(array)] = (array, None), key
             if members := _members(array) if isinstance(array, ak.Array) else ():

@@ -37,6 +37,7 @@ class Scorer:
     def scored(self, reads: Sequence[Read], place: Sequence[str]) -> Generator[Columns, None, None]:
         """For each batch: the stored columns in `place`, the metadata, and the model's results."""
         assemble, names = Assembler(self.preparer), {*self.preparer.names, *place}
+        first: list[str] = []
 
         def prepare(read: Read) -> tuple[Prepared, Columns]:
             columns = read[0].read(read[1], read[2], names)
@@ -46,7 +47,9 @@ class Scorer:
 
         with contextlib.closing(Threads(1).stream(prepare, reads)) as blocks:
             for runs, kept in _batches(self.preparer, blocks, self.batch_size):
-                yield kept | self._results(self.model(assemble(runs)), kept)
+                results = self._results(self.model(assemble(runs)), kept)
+                require_same_columns(first := first or list(results), list(results))
+                yield kept | results
 
     def key(self, reads: Iterable[Read], first: Columns, *more: object) -> str:
         """Names the results for these blocks.
@@ -77,6 +80,14 @@ class Scorer:
         if is_named:
             return [name for key, array in arrays.items() for name in _numbered(key, array.shape[1], self.classes)]
         return default_names(self.classes, self.targets, sum(array.shape[1] for array in arrays.values()))
+
+
+def require_same_columns(first: Sequence[str], later: Sequence[str]) -> None:
+    if differing := sorted({*first} ^ {*later}):
+        raise UsageError(
+            f"The model gives {listing(differing)} for some batches only. Return the same values for every row, "
+            "and none for each element of a list."
+        )
 
 
 def default_names(classes: Sequence[str], targets: Sequence[str], count: int) -> list[str]:
@@ -123,6 +134,8 @@ def _arrays(given: Any, rows: int) -> dict[str, Array]:
     arrays = {}
     for key, part in parts.items():
         values = as_array(part)
+        if rows == 1 and values.shape[:1] != (1,) and values.ndim < 2:  # `squeeze` took the batch's axis too
+            values = values[None]
         if values.dtype.kind not in "biuf" and values.dtype.name != "bfloat16":
             raise UsageError(f"The model returned {type(part).__name__}. Return an array of numbers, or several.")
         if values.shape[:1] != (rows,) or sum(size > 1 for size in values.shape[1:]) > 1:

@@ -16,7 +16,7 @@ from dcdask.arrays import to_awkward
 from dcdask.columns import Column, Columns, concatenate
 from dcdask.errors import UsageError
 from dcdask.serving.files import replacing
-from dcdask.serving.scores import Scorer
+from dcdask.serving.scores import Scorer, require_same_columns
 from dcdask.view.view import Read
 
 _KEY = b"dcdask_predictions"
@@ -90,9 +90,11 @@ def _arrow(column: Column) -> Any:
 
 def _grouped(tables: Iterable[Any]) -> Iterable[Any]:
     held: list[Any] = []
+    names: list[str] = []
     rows = 0
     for table in tables:
-        held.append(table)
+        require_same_columns(names := names or table.column_names, table.column_names)
+        held.append(table.select(names))
         if (rows := rows + len(table)) >= _GROUP_ROWS:
             yield pa.concat_tables(held)
             held, rows = [], 0

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -176,6 +177,35 @@ def test_an_interrupted_run_resumes(several, tmp_path, monkeypatch, out):
     assert (done.tasks_run, done.tasks_reused) == (1, 2)
     np.testing.assert_allclose(probabilities(done), linear(several.to_numpy()), atol=1e-5)
     assert (run().tasks_run, list(tmp_path.rglob(".*"))) == (0, [])
+
+
+def test_a_librarys_model_that_changes_outside_the_first_batches_is_run_again(several, tmp_path):
+    tree = SimpleNamespace(cut=55)  # as a retrained classifier of scikit-learn, which gives whole classes
+
+    def selected():
+        done = dcdask.predict(
+            several, lambda b: b["id"] >= tree.cut, tmp_path / "out", names="s", metadata="id", batch_size=5
+        )
+        return read(done).s.sum(), done.tasks_run
+
+    assert [selected(), selected()] == [(5, 3), (5, 0)]
+    tree.cut = 50
+    assert selected() == (10, 3)
+
+
+@pytest.mark.parametrize("out", OUTS)
+@pytest.mark.parametrize("since", [5, 20], ids=["within a task", "between tasks"])
+def test_a_model_whose_outputs_vary_is_refused(several, tmp_path, out, since):
+    def model(batch):
+        return {"x": batch["id"]} | ({"y": batch["id"]} if batch["id"][0] >= since else {})
+
+    with pytest.raises(UsageError, match="gives y for some batches only"):
+        dcdask.predict(several, model, tmp_path / out, metadata="id", batch_size=5)
+
+
+def test_a_model_may_squeeze_a_last_batch_of_one_row(dc, tmp_path):
+    done = dcdask.predict(dc, lambda batch: linear(batch).squeeze(), tmp_path, batch_size=29)
+    np.testing.assert_allclose(probabilities(done), linear(dc.to_numpy()), atol=1e-5)
 
 
 @pytest.mark.parametrize("out", OUTS)

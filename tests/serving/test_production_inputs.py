@@ -154,6 +154,16 @@ def test_the_frozen_pipeline_normalises_other_files_as_the_store_does(tmp_path):
     assert_same_batch(loaded(frozen), loaded(convert(ARRANGED, other, tmp_path / "lent", stats_from=dc)))
 
 
+@pytest.mark.parametrize("names", [["ant", 'bee\'s "x"', "cat"], ["0", "1", "2"], [0, 1, 2]])
+def test_the_frozen_pipeline_keeps_the_class_numbers_for_files_that_lack_a_class(tmp_path, names):
+    pd.DataFrame({"x": [1.0, 2, 3], "the kind": names}).to_parquet(tmp_path / "all.parquet")
+    pd.DataFrame({"x": [1.0, 2], "the kind": names[:0:-1]}).to_parquet(tmp_path / "some.parquet")
+    dc = convert({"inputs": {"v": "x"}, "labels": {"column": "the kind"}}, tmp_path / "all.parquet", tmp_path / "all")
+    pipeline, _ = dcdask.export(dc, tmp_path / "out")
+    other = convert(pipeline, tmp_path / "some.parquet", tmp_path / "some")
+    assert (other.classes, other.to_numpy()["label"].tolist()) == (dc.classes, [2, 1])
+
+
 def test_a_view_exports_its_own_statistics_and_names(dc, tmp_path):
     view = dc.filter("pt > 50").recompute_stats()
     dcdask.export(dc, tmp_path)
