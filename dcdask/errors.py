@@ -72,11 +72,14 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"Choose from: {listing(by_case.values())}." if by_case else "There are none."
 
 
-def read_text(path: Path, what: str) -> str:
-    """The text of a file that the user named, or an error that says what it was to be."""
+def read_text(path: Path, what: str, most: int = -1) -> str:
+    """Up to `most` characters of a file that the user named, or an error that says what it was to be."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            return file.read(most)
     except OSError as error:
         raise UsageError(f"Cannot read the {what} {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text. If it is the {what}, save it as UTF-8.") from None
+        raise UsageError(
+            f"{path} is not UTF-8 text, so it cannot be the {what}. Name that, or save it as UTF-8."
+        ) from None

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from dcdask.errors import UsageError, listing, read_text
+from dcdask.errors import UsageError, listing
 from dcdask.pipeline.model import Pipeline
 
 PipelineLike = Pipeline | Mapping[str, Any] | str | os.PathLike[str]
@@ -36,7 +36,7 @@ def load_pipeline(pipeline: PipelineLike, changes: Changes = ()) -> Pipeline:
                     f"Give a YAML file, a store, or one of: {listing(shipped(), 40)}."
                 )
             path = shipped()[origin]
-        data = yaml_text.parse(read_text(path, "pipeline"), origin)
+        data = yaml_text.read(path, "pipeline")
     if not isinstance(changes, Mapping):
         pairs = [change.partition("=") for change in ([changes] if isinstance(changes, str) else changes)]
         for key, _, _ in (pair for pair in pairs if not pair[1]):

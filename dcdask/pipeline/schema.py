@@ -90,13 +90,13 @@ def explained(error: ValidationError, data: Any, origin: str) -> PipelineError:
     lines: dict[str, str] = {}
     for fault in error.errors()[:20]:
         keys, line = _follow(data, [*fault["loc"], *fault.get("ctx", {}).get("keys", ())])
-        cause = fault["msg"].removeprefix("Value error, ")
+        cause, given = fault["msg"].removeprefix("Value error, "), reprlib.repr(fault["input"])
         if fault["type"] == "missing":
             cause = f"the key '{fault['loc'][-1]}' is required. Add it."
         elif fault["type"] in ("model_type", "dict_type"):
-            cause = "this must be a mapping of `key: value` lines. Check the indentation."
+            cause = f"{given} must be a mapping of `key: value` lines. Check the indentation and the spaces."
         elif cause.startswith("Input should"):  # which here would seem to speak of `inputs`
-            cause = f"{reprlib.repr(fault['input'])}{cause.removeprefix('Input').partition(', unable')[0]}."
+            cause = f"{given}{cause.removeprefix('Input').partition(', unable')[0]}."
         place = origin + (f", line {line}" if line else "") + (f", {'.'.join(map(str, keys))}" if keys else "")
         lines.setdefault(place, f"{place}: {cause}")
     return PipelineError("\n".join(lines.values()))

@@ -5,6 +5,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 _IN_LINE = ("normalize", "class_shares", "fractions")
 
@@ -24,7 +25,7 @@ def _styled(value: Any, key: str, in_line: bool) -> Any:
     made: CommentedMap | CommentedSeq
     if isinstance(value, dict):
         in_line = in_line or key in _IN_LINE
-        made = CommentedMap({name: _styled(each, name, in_line) for name, each in value.items()})
+        made = CommentedMap({_scalar(name): _styled(each, name, in_line) for name, each in value.items()})
     elif isinstance(value, list):
         short = len(str(value)) < 110 or not any(isinstance(each, str | dict) for each in value)
         in_line = in_line or (
@@ -32,6 +33,11 @@ def _styled(value: Any, key: str, in_line: bool) -> Any:
         )
         made = CommentedSeq([_styled(each, key, True) for each in value])
     else:
-        return value
+        return _scalar(value)
     made.fa.set_flow_style() if in_line else made.fa.set_block_style()
     return made
+
+
+def _scalar(value: Any) -> Any:
+    """ruamel.yaml would leave these without quotes, and then misread them inside brackets."""
+    return DoubleQuotedScalarString(value) if isinstance(value, str) and value.startswith(("?", ":")) else value

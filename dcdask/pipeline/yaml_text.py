@@ -1,6 +1,6 @@
-"""YAML in and out, within the limits of size and nesting."""
+"""Reading YAML, within the limits of size and nesting."""
 
-import io
+from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, events
@@ -8,7 +8,11 @@ from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from dcdask import limits
-from dcdask.errors import PipelineError
+from dcdask.errors import PipelineError, read_text
+
+
+def read(path: Path, what: str) -> Any:
+    return parse(read_text(path, what, limits.PIPELINE_BYTES + 1), str(path))
 
 
 def parse(text: str, origin: str) -> Any:
@@ -56,11 +60,3 @@ def _check(text: str, origin: str) -> None:
                 f"{origin}, line {event.start_mark.line + 1}: with aliases expanded, the file has more than "
                 f"{limits.PIPELINE_NODES:,} values or {limits.PIPELINE_DEPTH} levels. Simplify it."
             )
-
-
-def dump(data: Any) -> str:
-    yaml, text = YAML(typ="safe"), io.StringIO()
-    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.width = 120
-    yaml.dump(data, text)
-    return text.getvalue()

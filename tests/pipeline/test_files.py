@@ -23,6 +23,7 @@ def load(tmp_path, text, *changes):
         ("inputs:\n  x: a\n  x: b\n", 'line 3.*duplicate key "x"'),
         ("select: a > 1\n", "'inputs' is required"),
         ("", "mapping"),
+        ("inputs:\n  x:\xa0a\n", r"line 1.*x:\\xa0a.*spaces"),
         ("inputs:\n\tx: a\n", "line 2.*Indent with spaces"),
         ("inputs: {x: a}\ntargets:\n  x: b\n", "line 3.*batch key 'x'"),
         ("inputs:\n  x: {columns: a, length: 2}\n  x_mask: b\n", "line 3.*batch key 'x_mask'"),
@@ -79,6 +80,24 @@ def test_numpys_integers_keep_every_digit():
     pipeline = dcdask.Pipeline(source=source, inputs={"x": pd.Index(["a", "b"])}, splits=splits).to_dict()
     assert pipeline["splits"]["values"] == {"test": events.tolist(), "val": (events + 1).tolist()}
     assert pipeline["source"]["defaults"] == {"event": {"value": 2**60 + 1}}
+
+
+@pytest.mark.parametrize(("head", "message"), [(b"root\0\0\xf3", "cannot be the pipeline"), (b"a,b\n", "larger than")])
+def test_a_huge_data_file_in_place_of_the_pipeline_is_not_read(tmp_path, head, message):
+    with open(tmp_path / "data", "wb") as file:
+        file.write(head)
+        file.truncate(2**40)
+    with pytest.raises(dcdask.UsageError, match=message):
+        dcdask.load_pipeline(tmp_path / "data")
+
+
+def test_any_name_survives_to_yaml(tmp_path):
+    rng = random.Random(0)
+    scraps = [*":-[]{}&*!|>'\"#?%@,\n\t é=~", "<<", "null", "1e3", "007", "true", "no", ".inf", "2001-01-01", "a"]
+    names = sorted({name for _ in range(300) if (name := "".join(rng.choices(scraps, k=rng.randint(1, 3)))).strip()})
+    inputs = {name: [name, {"name": name, "pad": 1}] for name in names}
+    pipeline = dcdask.Pipeline(inputs=inputs, labels={"classes": names[:4]}, targets={}, metadata=names)
+    assert load(tmp_path, pipeline.to_yaml()) == pipeline
 
 
 def test_a_file_saved_on_windows_is_the_same_pipeline(tmp_path):
