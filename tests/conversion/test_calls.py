@@ -6,6 +6,7 @@ import pytest
 from helpers import PIPELINE, command, convert, jet_files
 
 import dcdask
+from dcdask import limits
 
 
 @pytest.mark.parametrize(
@@ -37,10 +38,10 @@ def test_a_dry_run_gives_the_keys_of_every_json_object(tmp_path):
     assert [facts[key] for key in ("version", "rows", "tasks_run", "tasks_reused", "skipped")] == [None, None, 0, 0, []]
 
 
-def test_a_time_that_is_no_number_names_its_variable(tmp_path, monkeypatch):
+def test_a_time_that_is_no_number_names_its_variable(monkeypatch):
     monkeypatch.setenv("DCDASK_RETRY_SECONDS", "2m")
     with pytest.raises(dcdask.DcdaskError, match="DCDASK_RETRY_SECONDS is '2m'"):
-        convert(PIPELINE, jet_files(tmp_path, [3]), tmp_path / "store")
+        limits.retry_seconds()
 
 
 def test_in_asks_for_a_split(tmp_path):
