@@ -12,7 +12,7 @@ $(BIN)/uv:
 	$(BIN)/pip install --quiet uv
 
 $(VENV)/core: pyproject.toml | $(BIN)/uv
-	$(INSTALL) --editable .
+	$(INSTALL) --editable '.[plot]'
 	touch $@
 
 # torch comes through pip, which honours a site's own build of it. Of weaver, only the data code is used.
