@@ -13,6 +13,8 @@ from dcdask.pipeline.source import Source
 from dcdask.sources.pictures import pixels
 from dcdask.sources.table import Table
 
+ENTRY_BYTES = 2_000_000_000
+
 
 class ArraysTable(Table):
     """An entry is a place along the first axis. The members of a structured array are named as `jets.pt`."""
@@ -45,6 +47,8 @@ class ArraysTable(Table):
                 f"'{owner}' has {array.shape[0]:,} rows, and '{self._largest}' has {self.entries:,}. "
                 f"{self.length_advice}"
             )
+        if _size(array) > ENTRY_BYTES * max(self.entries, 1):
+            raise DataError(f"a row of '{owner}' takes over {ENTRY_BYTES:,} bytes. Save it with the rows along axis 0.")
         if not fields:
             return as_column(array[start:stop], name)
         if self._last_read.get(owner, ())[:2] != (start, stop):

@@ -46,6 +46,12 @@ def _is_a_path(cell: str) -> bool:
     return has_ending(cell.strip(), FORMATS["segments"].endings)
 
 
+def _label(cell: str) -> int | str:
+    """A whole number, also as 1.0 or as NumPy's 1.000e+00; or a name."""
+    is_plain = re.fullmatch(r"-?[0-9]{1,9}(\.[0-9]*)?([eE]\+?0?[0-9])?", cell)
+    return int(float(cell)) if is_plain and float(cell).is_integer() else cell
+
+
 def _listed(lines: list[Record], path: str) -> list[Listed]:
     """A file with a line for each of several labels or animals is listed once, without those columns."""
     first = next((at for at, line in enumerate(lines) if _names(line.cells) or _is_a_path(line.cells[0])), None)
@@ -59,7 +65,7 @@ def _listed(lines: list[Record], path: str) -> list[Listed]:
         label = cells["label"]
         values: dict[str, Constant] = {"list_animal": cells.get("animal", "")}
         if label:
-            values["list_label"] = int(float(label)) if re.fullmatch(r"-?[0-9]{1,9}(\.0*)?", label) else label
+            values["list_label"] = _label(label)
         file = resolved(cells["path"], os.path.dirname(path))
         if file in found:
             values = {key: value for key, value in values.items() if found[file].values.get(key) == value}

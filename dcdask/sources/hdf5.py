@@ -1,13 +1,16 @@
 """HDF5 files of plain and structured data sets, through h5py. `group/name` is the column `group.name`."""
 
+import os
 from collections.abc import Collection
 from typing import Any, BinaryIO
 
+from dcdask.columns import Column
 from dcdask.errors import DataError, suggest
 from dcdask.extras import require
 from dcdask.pipeline.source import Source
 from dcdask.sources.arrays import ArraysTable
 
+SWELLING = 10_000  # what a large data set may declare, over the size of its file. Deflate reaches 1,032
 _BOUNDARIES = 10_000
 
 
@@ -17,6 +20,7 @@ class Hdf5Table(ArraysTable):
 
     def __init__(self, file: BinaryIO, path: str, source: Source) -> None:
         super().__init__(file, path, source)
+        self._most_bytes = max(SWELLING * file.seek(0, os.SEEK_END), 10**9)
         self._top = opened(file)
         found, prefix = data_sets(self._top), "".join(f"{word}/" for word in (source.group or "").split("/") if word)
         self._sets = {
@@ -28,6 +32,11 @@ class Hdf5Table(ArraysTable):
             groups = {name.rpartition("/")[0] or name for name in found}
             raise DataError(f"it has no group '{source.group}'. {suggest(str(source.group), groups)}")
         self.hold(self._sets)
+
+    def read(self, name: str, start: int, stop: int) -> Column:
+        if (declared := self._sets[self._members[name][0]].nbytes) > self._most_bytes:
+            raise DataError(f"'{name}' declares {declared:,} bytes, nearly all unwritten. Resize it to its rows.")
+        return super().read(name, start, stop)
 
     @classmethod
     def dialect(cls, file: BinaryIO) -> str | None:

@@ -85,6 +85,8 @@ class ImageTable(Table):
             member = self.members[number]
             try:
                 results.append(read(member))
+            except BadMembersError:  # the fault of the first image, whose size this one needed
+                raise
             except DataError as error:
                 causes[member.name] = f"{member.name}: {error}" + (f" ({member.place})" if member.place else "")
                 if is_transient(error):

@@ -204,6 +204,14 @@ def test_images_that_append_would_hold_twice_are_refused_and_prune_settles_it(tm
     assert_holds(convert(PIPELINE, new, tmp_path / "s", prune=True), [int(path.stem) for path in new])
 
 
+def test_a_bad_first_image_is_not_blamed_on_the_others(tmp_path):
+    paths = photos(tmp_path / "in", range(3))
+    paths[0].write_text("no image")
+    (tmp_path / "boxes.txt").write_text("".join(f"{path} [0, 0, 2, 2]\n" for path in paths))
+    pipeline = {"source": {"format": "images"}, "inputs": {"boxes": "boxes"}}
+    assert file_names(convert(pipeline, tmp_path / "boxes.txt", tmp_path / "s", skip_bad=True)) == ["01.png", "02.png"]
+
+
 def test_the_ledger_and_the_files_account_for_every_image(tmp_path):
     paths = photos(tmp_path / "in", range(7), ("cat", "dog", "dog"))
     paths[6].write_text("no image")

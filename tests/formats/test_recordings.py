@@ -242,6 +242,13 @@ def test_blank_lines_around_a_recording_or_after_every_line_are_no_time_steps(tm
     np.testing.assert_array_equal(found["a"], [[1, np.nan, 3]])
 
 
+def test_whole_numbers_in_a_list_are_class_numbers_however_they_are_written(tmp_path):
+    labels = ["2", "1.0", "1.000000000000000000e+01"]
+    lines = [f"{write(tmp_path / f'{n}.csv', f'a,0,{n}')},{label},1,rat\n" for n, label in enumerate(labels)]
+    found = raw(write(tmp_path / "list.csv", "".join(lines)), tmp_path / "s", ["list_label"], SEGMENTS)
+    assert found == {"list_label": [2, 1, 10]}
+
+
 def test_windows_keep_their_label_file_and_animal_and_drop_the_remainder(tmp_path):
     dc = eeg(study(tmp_path / "in", hours=[0]), tmp_path / "s")
     options = {"shuffle": False, "metadata": ["animal", "source_file"]}
