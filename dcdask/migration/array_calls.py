@@ -52,7 +52,7 @@ _OF_TWO = {
     "logical_xor": "(not x) != (not y)",
     "bitwise_and": "x & y",
     "bitwise_or": "x | y",
-    "bitwise_xor": "x ^ y",
+    "bitwise_xor": "xor(x, y)",
     "left_shift": "x << y",
     "right_shift": "x >> y",
 }

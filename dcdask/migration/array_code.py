@@ -14,7 +14,7 @@ from dcdask.migration import array_calls as known
 
 _MODULES = ("np", "numpy", "ak", "awkward", "math")
 _CASTS = {r"u?int\d*": "int(x)", r"float\d*|double": "float(x)", r"bool_?": "x != 0"}
-_BITS = ast.BitAnd | ast.BitOr | ast.BitXor
+_BITS = ast.BitAnd | ast.BitOr
 
 
 class Translator:
@@ -87,6 +87,8 @@ class Translator:
             op = ast.And() if isinstance(node.op, ast.BitAnd) else ast.Or()
             same = isinstance(left, ast.BoolOp) and isinstance(left.op, type(op))
             return ast.BoolOp(op, [*(left.values if same else [left]), right])  # type: ignore[attr-defined]
+        if isinstance(node.op, ast.BitXor):
+            return ast.Call(ast.Name("xor"), [left, right], [])
         return ast.BinOp(left, node.op, right)
 
     def _member(self, node: ast.expr, name: str) -> ast.expr:

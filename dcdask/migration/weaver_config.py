@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PositiveInt, ValidationError, model_validator
 
-from dcdask.errors import read_text
 from dcdask.pipeline import yaml_text
 from dcdask.pipeline.schema import OneOrMany, Section, explained
 
@@ -88,7 +87,7 @@ class Config(_Part):
 
 
 def read_config(path: Path) -> Config:
-    data = yaml_text.parse(read_text(path, "weaver config"), str(path))
+    data = yaml_text.read(path, "weaver config")
     try:
         return Config.model_validate(data)
     except ValidationError as error:

@@ -129,6 +129,10 @@ def test_each_known_call_gives_a_valid_expression():
         assert ast.parse(text)
 
 
+def test_exclusive_or_with_a_number_is_not_taken_for_a_power():
+    assert {Translator().text(code) for code in ("flags ^ 4", "np.bitwise_xor(flags, 4)")} == {"xor(flags, 4)"}
+
+
 def test_a_mangled_config_gives_a_pipeline_or_a_message(config):
     rng, translated = random.Random(0), 0
     words = CONFIG.replace("(", " ( ").replace(")", " ) ").replace(",", " , ").split(" ")
