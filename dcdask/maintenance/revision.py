@@ -19,7 +19,8 @@ from dcdask.sources.listed import Listed
 from dcdask.sources.listing import find_files
 from dcdask.stats import Stats
 from dcdask.store import leases
-from dcdask.store.versions import Manifest, SourceFile, Store
+from dcdask.store.sealed import decoding
+from dcdask.store.versions import Manifest, SourceFile, Store, manifest_key
 from dcdask.view.stored import version_of
 
 Version = tuple[Manifest, Mapping[str, Array]]  # with its block table
@@ -39,9 +40,12 @@ def merged(store: Store, base: Manifest, files: Sequence[SourceFile], executor: 
     recipe, borrowed = Recipe(pipeline_of(store, base)), base.options.get("stats_from")
     lender = Lender(borrowed, recipe.pipeline, base.classes, Stats.from_json(base.stats)) if borrowed else None
     job = Job(recipe, [], store, ConvertOptions(), lender, base.classes)
-    files = with_sample_weights(recipe, files)
+    with decoding(store.storage, manifest_key(base.version)):  # its pipeline need not fit its parts
+        files = with_sample_weights(recipe, files)
+        view, class_rows = merged_view(job, files, base.classes, executor)
     return version_of(
-        *merged_view(job, files, base.classes, executor),
+        view,
+        class_rows,
         recipe=base.recipe,
         options=base.options,
         skipped=base.skipped,

@@ -113,6 +113,7 @@ class Manifest:
         demand(all(len(own) == len(self.classes) + 1 for own in self.class_rows.values()), "rows for each class")
         demand(all(len(file.ledger) in (0, len(self.ledger)) for file in self.files), "a count for each ledger line")
         demand(all({"file", "error"} <= each.keys() for each in self.skipped), "file and error for each skipped one")
+        demand(not self.pipeline.get("labels") or "label" in self.fields, "a field for the labels")
         forms.check_described(self.fields, self.stats, self.options)
         for file in self.files if not self.options.get("saved") else ():
             forms.check_survey(file.survey, file.entries, len(file.parts))

@@ -3,6 +3,8 @@
 import io
 import json
 import struct
+import traceback
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,12 @@ from dcdask.hashing import digest
 
 ODD = [None, True, -1, 0, 1, 7, 2**31, 2**62, 10**30, 0.5, 1e308, "", "x", "object", "../../outside", [], [[]], {}]
 ODD += [[2**40], [-1, 3], {"x": 1}, "9**9**9", "__import__('os').getpid()", "\0"]
+
+
+def failure_of(error):
+    """The error, and the last line of dcdask that it passed."""
+    frame = [each for each in traceback.extract_tb(error.__traceback__) if "dcdask" in each.filename][-1]
+    return f"{error!r:.100} at {frame.filename}:{frame.lineno}"
 
 
 def places(tree):
@@ -56,6 +64,19 @@ def scrambled(data, rng):
     for _ in range(rng.choice([1, 1, 4])):
         data[rng.randrange(len(data))] = rng.choice([0, 255, rng.randrange(256)])
     return bytes(data)
+
+
+def npz_of(data, compression=zipfile.ZIP_STORED):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", compression) as archive:
+        archive.writestr("data.npy", data)
+    return buffer.getvalue()
+
+
+def npy_header(dtype, shape):
+    np.lib.format.write_array_header_1_0(
+        buffer := io.BytesIO(), {"descr": dtype, "fortran_order": False, "shape": shape}
+    )
+    return buffer.getvalue()
 
 
 def sealed(content):

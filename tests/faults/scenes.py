@@ -1,6 +1,7 @@
 """The commands that faults strike, each with the store that it starts from and what must hold afterwards."""
 
 import contextlib
+import os
 import random
 import shutil
 from pathlib import Path
@@ -12,7 +13,7 @@ from stores import WEIGHTED, assert_same_rows, contents, everything, flip, part_
 import dcdask
 from dcdask.store.versions import Store
 
-SEED = 11
+SEED = int(os.environ.get("DCDASK_SEED", "11"))
 # Each test runs on one of its cases in `make test`, and on all of them in `make test-faults`.
 slice_and_whole = pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.faults)])
 

@@ -3,10 +3,9 @@
 import os
 import random
 import shutil
-import traceback
 
 import pytest
-from faults.forging import Forger
+from faults.forging import Forger, failure_of
 from faults.scenes import SEED, slice_and_whole
 from helpers import command, convert, jet_files
 from stores import WEIGHTED, contents
@@ -52,6 +51,7 @@ def uses(store, files):
 
 @slice_and_whole
 @pytest.mark.usefixtures("capped_memory")
+@pytest.mark.filterwarnings("ignore:invalid value encountered")  # a forged chunk may hold a signalling NaN
 @pytest.mark.parametrize("kind", CASES)
 def test_a_forged_file_gives_no_crash_no_traceback_and_no_change_elsewhere(original, tmp_path, kind, whole, tally):
     (template, files), store, failures = original, tmp_path / "a" / "store", []
@@ -68,8 +68,7 @@ def test_a_forged_file_gives_no_crash_no_traceback_and_no_change_elsewhere(origi
             except dcdask.DcdaskError:
                 ending = "clear error"
             except Exception as error:
-                frame = [each for each in traceback.extract_tb(error.__traceback__) if "dcdask" in each.filename][-1]
-                failures.append(f"{number} {what}: {name}: {error!r:.100} at {frame.filename}:{frame.lineno}")
+                failures.append(f"{number} {what}: {name}: {failure_of(error)}")
         tally[ending] += 1
     assert not failures, "\n".join(failures)
     assert (os.listdir(tmp_path), os.listdir(store.parent), contents(files[0].parent)) == (["a"], ["store"], sources)

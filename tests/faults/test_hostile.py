@@ -1,7 +1,6 @@
 """No store can run code, exhaust memory, or make dcdask write or delete outside it."""
 
 import contextlib
-import io
 import os
 import pickle
 import shutil
@@ -9,7 +8,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from faults.forging import Forger, sealed
+from faults.forging import Forger, npy_header, npz_of, sealed
 from helpers import convert
 from stores import WEIGHTED, contents, everything, flip, shard
 
@@ -84,26 +83,13 @@ class Bomb:
         return os.mkdir, (self.path,)
 
 
-def npz_of(data, compression=zipfile.ZIP_STORED):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w", compression) as archive:
-        archive.writestr("slab.npy", data)
-    return buffer.getvalue()
-
-
-def header(dtype, shape):
-    np.lib.format.write_array_header_1_0(
-        buffer := io.BytesIO(), {"descr": dtype, "fortran_order": False, "shape": shape}
-    )
-    return buffer.getvalue()
-
-
 @pytest.mark.parametrize("trick", ["pickle", "pickled array", "declared shape", "compressed"])
 def test_a_side_file_or_block_table_runs_no_code_and_cannot_swell(store, outside, trick):
     data = {
         "pickle": pickle.dumps(Bomb(outside / "ran")),
-        "pickled array": npz_of(header("|O", (1,)) + pickle.dumps(Bomb(outside / "ran"))),
-        "declared shape": npz_of(header("<f8", (10**12,))),
-        "compressed": npz_of(header("<f8", (10**6,)) + bytes(8 * 10**6), zipfile.ZIP_DEFLATED),
+        "pickled array": npz_of(npy_header("|O", (1,)) + pickle.dumps(Bomb(outside / "ran"))),
+        "declared shape": npz_of(npy_header("<f8", (10**12,))),
+        "compressed": npz_of(npy_header("<f8", (10**6,)) + bytes(8 * 10**6), zipfile.ZIP_DEFLATED),
     }[trick]
     forger = Forger(store)
     forger.save_side(data), forger.save_blocks(data)
