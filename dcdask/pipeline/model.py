@@ -141,9 +141,9 @@ class Pipeline(PipelineSections):
         return json.loads(self.model_dump_json(exclude_unset=True, by_alias=True))
 
     def to_yaml(self) -> str:
-        from dcdask.pipeline.styled import styled
+        from dcdask.pipeline.yaml_text import dump
 
-        return styled(self.to_dict()).lstrip("\n")
+        return dump(self.to_dict())
 
     def _repr_html_(self) -> str:
         from dcdask.pipeline.display import pipeline_card

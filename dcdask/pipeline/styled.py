@@ -27,6 +27,7 @@ def _styled(value: Any, key: str, in_line: bool) -> Any:
         in_line = in_line or key in _IN_LINE
         made = CommentedMap({_scalar(name): _styled(each, name, in_line) for name, each in value.items()})
     elif isinstance(value, list):
+        value = [each["name"] if key == "columns" and _has_only_a_name(each) else each for each in value]
         short = len(str(value)) < 110 or not any(isinstance(each, str | dict) for each in value)
         in_line = in_line or (
             short and not key.endswith("select") and not any(isinstance(each, dict) for each in value)
@@ -41,3 +42,7 @@ def _styled(value: Any, key: str, in_line: bool) -> Any:
 def _scalar(value: Any) -> Any:
     """ruamel.yaml would leave these without quotes, and then misread them inside brackets."""
     return DoubleQuotedScalarString(value) if isinstance(value, str) and value.startswith(("?", ":")) else value
+
+
+def _has_only_a_name(column: Any) -> bool:
+    return isinstance(column, dict) and column.keys() == {"name"}

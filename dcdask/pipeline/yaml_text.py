@@ -1,4 +1,4 @@
-"""Reading YAML, within the limits of size and nesting."""
+"""YAML in and out, within the limits of size and nesting."""
 
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from dcdask import limits
 from dcdask.errors import PipelineError, read_text
+from dcdask.pipeline.styled import styled
 
 
 def read(path: Path, what: str) -> Any:
@@ -22,6 +23,8 @@ def parse(text: str, origin: str) -> Any:
     try:
         _check(text, origin)
         return YAML().load(text)
+    except PipelineError:
+        raise
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cause = str(error.problem).split(" with value")[0].removeprefix("but ")
@@ -38,7 +41,7 @@ def _check(text: str, origin: str) -> None:
     anchors: dict[str | None, tuple[int, int]] = {}
     stack: list[list[Any]] = [[None, 0, 0]]  # anchor, nodes before it, height
     for event in YAML().parse(text):
-        if str(getattr(event, "tag", "")).startswith("!"):  # `! isB` would be read as `isB`
+        if getattr(event, "tag", None):  # `! isB` would be read as `isB`
             raise PipelineError(
                 f"{origin}, line {event.start_mark.line + 1}: YAML takes a leading ! for a tag. "
                 "In an expression write `not`; else put the text in quotes."
@@ -60,3 +63,7 @@ def _check(text: str, origin: str) -> None:
                 f"{origin}, line {event.start_mark.line + 1}: with aliases expanded, the file has more than "
                 f"{limits.PIPELINE_NODES:,} values or {limits.PIPELINE_DEPTH} levels. Simplify it."
             )
+
+
+def dump(sections: dict[str, Any]) -> str:
+    return styled(sections).lstrip("\n")

@@ -39,7 +39,8 @@ def load(tmp_path, text, *changes):
         ("inputs: {x: a}\ndefine: {b: max(a, 0)}\n", "line 2.*quote an expression that holds a comma"),
         ("inputs:\n  x:\n    columns: a\n    dtype:\n", "line 4.*not a number type"),
         ("inputs: {x: {columns: a, layout: first}}\n", "inputs.x.layout: 'first' should be 'channels_last'"),
-        ("inputs: !!python/object/apply:os.getcwd []\n", "inputs"),
+        ("inputs: !!python/object/apply:os.getcwd []\n", "line 1.*tag"),
+        ("!!set inputs: a\n", r"^\S+p.yaml, line 1: YAML takes"),
     ],
 )
 def test_a_mistake_is_named_with_its_line(tmp_path, text, message):
