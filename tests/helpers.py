@@ -85,6 +85,19 @@ def assert_same_batch(got, expected, **tolerance):
             np.testing.assert_array_equal(got[key], values, err_msg=key)
 
 
+def count_rows_read(monkeypatch, column):
+    """A list that gets the number of rows of each read of this stored column from now on."""
+    from dcdask.store import groups
+
+    def counting(spans, names, read=groups.read):
+        rows.extend(stop - start for _, start, stop in spans if column in names)
+        return read(spans, names)
+
+    rows = []
+    monkeypatch.setattr(groups, "read", counting)
+    return rows
+
+
 def command(*arguments):
     """Run `dcdask ...` in this process. Gives `status`, `out` and `err`."""
     out, err = io.StringIO(), io.StringIO()

@@ -118,7 +118,7 @@ class Threads(Executor):
         self, function: Callable[[A], R], items: Iterable[A], ahead: int | None = None
     ) -> Generator[R, None, None]:
         if not self.threads:
-            yield from map(function, items)
+            yield from (function(item) for item in items)  # `map` would take its StopIteration for the end
             return
         pending: deque[Future[R]] = deque()
         with contextlib.nullcontext(self) if self._pool else self.sharing() as threads:

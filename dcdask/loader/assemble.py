@@ -18,7 +18,7 @@ _LARGE = 256  # bytes from which a row's value is left where it was prepared, an
 class Window:
     """Prepared rows that can be gathered in any order.
 
-    `lines[key]` has a line for each row: its value if that is small, else where `kernels.gather` finds it.
+    `lines[key]` has a line for each row: its value if that is small, else where `loops.gather` finds it.
     """
 
     def __init__(self, preparer: Preparer, rows: int, pieces: Iterable[Prepared]) -> None:
@@ -28,18 +28,17 @@ class Window:
         for piece in pieces:
             for output in preparer.outputs:
                 lines = self.lines[output.key][at : at + piece.rows]
-                self._fill(lines, output, preparer.is_planar(output), *piece.values[output.key])
+                self._fill(lines, output, *piece.values[output.key])
             at += piece.rows
         if at != rows:  # lines left empty would be read as addresses
             raise AssertionError(f"a window of {rows} rows got {at}")
 
-    def _fill(self, lines: Array, output: Output, planar: bool, values: Array, offsets: Array | None) -> None:
+    def _fill(self, lines: Array, output: Output, values: Array, offsets: Array | None) -> None:
         if _by_address(output):
             self._held.append(values := np.ascontiguousarray(values))
             offsets = np.arange(len(lines) + 1) if offsets is None else offsets
-            lines[:, 0] = values.ctypes.data + offsets[:-1] * (values.itemsize if planar else output.item_bytes)
-            lines[:, 1] = values.shape[-1] * values.itemsize if planar else 0
-            lines[:, 2] = offsets[1:] - offsets[:-1]
+            lines[:, 0] = values.ctypes.data + offsets[:-1] * output.item_bytes
+            lines[:, 1] = offsets[1:] - offsets[:-1]
         elif offsets is None:
             lines[...] = values
         else:
@@ -51,10 +50,11 @@ def _by_address(output: Output) -> bool:
 
 
 def _empty_lines(output: Output, rows: int) -> Array:
-    return np.empty((rows, 3), np.int64) if _by_address(output) else np.empty((rows, *output.item), output.dtype)
+    return np.empty((rows, 2), np.int64) if _by_address(output) else np.empty((rows, *output.item), output.dtype)
 
 
 Run = tuple[Window, Array]  # rows of a window, in the order wanted
+Copy = tuple[Any, ...]  # a kernel and its arguments
 
 
 class Assembler:
@@ -62,6 +62,7 @@ class Assembler:
         """With `trim`, lists are padded to the batch's longest even where `length` is more."""
         self.preparer, self.trim = preparer, trim
         self._buffers = Buffers(most_idle=96)
+        self._paddings: dict[tuple[str, int], Array] = {}
 
     def whole(self, pieces: Sequence[Prepared], most: int | None = None) -> Batch:
         """All rows of the pieces, or the first `most`, as one batch."""
@@ -69,56 +70,75 @@ class Assembler:
         return self([(Window(self.preparer, rows, pieces), np.arange(rows)[:most])])
 
     def __call__(self, runs: Sequence[Run]) -> Batch:
+        return self.several([runs])[0]
+
+    def several(self, batches: Sequence[Sequence[Run]]) -> list[Batch]:
+        """All copying comes last: it empties the caches, and the interpreter is several times slower after that."""
+        copies: list[Copy] = []
+        made = [self._planned(runs, copies) for runs in batches]
+        for copy, *arguments in copies:
+            copy(*arguments)
+        for output in self.preparer.outputs:
+            is_final = self.preparer.is_planar(output) or self.preparer.is_ragged(output)
+            for batch in () if is_final or (output.is_list and not _by_address(output)) else made:
+                batch[output.key] = _laid_out(batch[output.key], output.layout)
+        return made
+
+    def _planned(self, runs: Sequence[Run], copies: list[Copy]) -> Batch:
+        """The batch, whose large arrays are empty until the `copies` that this adds are made."""
         batch: Batch = {}
         for output in self.preparer.outputs:
-            taken = [window.lines[output.key].take(index, axis=0) for window, index in runs]
+            key, by_address = output.key, _by_address(output)
+            taken = [window.lines[key].take(index, axis=0) for window, index in runs]
             lines = taken[0] if len(taken) == 1 else np.concatenate(taken)
             if not output.is_list:
-                values = self._chained(output, lines) if _by_address(output) else lines
-                batch[output.key] = _laid_out(values, output.layout)
+                batch[key] = self._chained(output, lines, copies) if by_address else lines
                 continue
-            counts = lines[:, 2] if _by_address(output) else np.array(list(map(len, lines)), np.int64)
+            counts = lines[:, 1] if by_address else np.array(list(map(len, lines)), np.int64)
             if self.preparer.is_ragged(output):
-                batch[output.key], batch[f"{output.key}_offsets"] = self._chained(output, lines), offsets_of(counts)
+                batch[key], batch[f"{key}_offsets"] = self._chained(output, lines, copies), offsets_of(counts)
                 continue
             length = output.length
             if length is None or (self.trim and output.layout != "flat"):
                 length = int(counts.max(initial=0) if length is None else min(counts.max(initial=0), length))
-            if _by_address(output):
-                batch[output.key], mask = self._padded(output, lines, length)
+            if by_address:
+                batch[key], mask = self._padded(output, lines, length, copies)
             else:
                 mask = np.arange(length) < counts[:, None]
-                batch[output.key] = _padded_text(lines, mask)
+                batch[key] = _padded_text(lines, mask)
             if output.masked:
-                batch[f"{output.key}_mask"] = mask
+                batch[f"{key}_mask"] = mask
         return batch
 
-    def _padded(self, output: Output, lines: Array, length: int) -> tuple[Array, Array]:
-        from dcdask import kernels
-
+    def _padded(self, output: Output, lines: Array, length: int, copies: list[Copy]) -> tuple[Array, Array]:
         rows, planar = len(lines), self.preparer.is_planar(output)
-        shape = (rows, output.item[-1], length) if planar else (rows, length, *output.item)
-        out = self._buffers.empty(shape, output.dtype)
+        out = self._buffers.empty(
+            (rows, output.item[-1], length) if planar else (rows, length, *output.item), output.dtype
+        )
         mask = np.empty((rows, length), bool)
         if mask.size:
-            padding = _padding(output, 1 << (length - 1).bit_length(), planar)
-            item = out.itemsize if planar else output.item_bytes
-            kernels.gather(
-                lines, item, padding, int(output.wrap), out.view(np.uint8).reshape(rows, len(padding), -1), mask
-            )
-        return out if planar else _laid_out(out, output.layout), mask
+            if (key := (output.key, 1 << (length - 1).bit_length())) not in self._paddings:
+                self._paddings[key] = _padding(output, key[1], planar)
+            padding, item = self._paddings[key], out.itemsize if planar else output.item_bytes
+            planes = out.view(np.uint8).reshape(rows, len(padding), -1)
+            copies.append((_loops().gather, lines, item, padding, int(output.wrap), planes, mask))
+        return out, mask
 
-    def _chained(self, output: Output, lines: Array) -> Array:
-        from dcdask import kernels
-
+    def _chained(self, output: Output, lines: Array, copies: list[Copy]) -> Array:
         if not _by_address(output):
             return np.concatenate([np.empty(0, object), *lines])
-        out = self._buffers.empty((int(lines[:, 2].sum()), *output.item), output.dtype)
-        kernels.chain(lines, output.item_bytes, out.reshape(-1).view(np.uint8))
+        out = self._buffers.empty((int(lines[:, 1].sum()), *output.item), output.dtype)
+        copies.append((_loops().chain, lines, output.item_bytes, out.reshape(-1).view(np.uint8)))
         return out
 
 
-@functools.lru_cache(maxsize=128)
+@functools.cache
+def _loops() -> Any:
+    from dcdask.loader import loops  # importing Numba takes a while
+
+    return loops
+
+
 def _padding(output: Output, length: int, planar: bool) -> Array:
     """The bytes of an empty list, a line for each plane."""
     blank = np.empty((length, *output.item), output.dtype)

@@ -45,9 +45,19 @@ class Epoch:
         with Threads(self.options.thread_count).sharing() as threads:
             yield from self._batches(threads, first, stop)
 
+    def read(self, first: int, stop: int) -> list[Callable[[], Any]]:
+        """Read these steps' rows now. Gives what assembles each batch, since unpadded rows are cheaper to hold."""
+        reader, shares = self._reader(Threads(0)), self._cut.shares(self.rank, first, stop)
+        windows = (self._window(reader, threading.Event(), share) for share in shares)
+        return [functools.partial(self._batch, *planned) for planned in enumerate(_batch_runs(windows), first)]
+
+    def _reader(self, own: Threads) -> Executor:
+        """`own`, unless rows are read on a cluster or by more threads than assemble them."""
+        reader = self.budget.reader
+        return own if isinstance(reader, Threads) and reader.threads == self.options.thread_count else reader
+
     def _batches(self, threads: Threads, first: int, stop: int | None) -> Generator[Any, None, None]:
-        reader, closed = self.budget.reader, threading.Event()
-        reader = threads if isinstance(reader, Threads) and reader.threads == threads.threads else reader
+        reader, closed = self._reader(threads), threading.Event()
         shares = self._cut.shares(self.rank, first, self._cut.steps(self.rank) if stop is None else stop)
         windows = Threads(min(threads.threads, 1)).stream(
             functools.partial(self._window, reader, closed), shares, ahead=1
@@ -84,18 +94,21 @@ class Epoch:
                 return
 
     def _assemble(self, job: list[Planned]) -> list[Any]:
-        batches: list[Any] = []
-        transforms, cursor = self.options.transforms, self.cursor
-        for step, runs in job:
-            batch = self.assembler(runs)
-            self._batch_bytes = max(self._batch_bytes, sum(values.nbytes for values in batch.values()), 1)
-            if transforms:
-                rng = np.random.default_rng([cursor.epoch, len(cursor.deals), self.rank, step, self.options.seed])
-                for transform in transforms:
-                    changed = transform(batch, rng)
-                    batch = batch if changed is None else changed
-            batches.append(batch)
-        return batches
+        steps, batches = zip(*job, strict=True)
+        return [self._finished(*each) for each in zip(steps, self.assembler.several(batches), strict=True)]
+
+    def _batch(self, step: int, runs: list[Run]) -> Any:
+        return self._finished(step, self.assembler(runs))
+
+    def _finished(self, step: int, batch: Any) -> Any:
+        cursor = self.cursor
+        self._batch_bytes = max(self._batch_bytes, sum([values.nbytes for values in batch.values()]), 1)
+        if transforms := self.options.transforms:
+            rng = np.random.default_rng([cursor.epoch, len(cursor.deals), self.rank, step, self.options.seed])
+            for transform in transforms:
+                changed = transform(batch, rng)
+                batch = batch if changed is None else changed
+        return batch
 
     def _window(
         self, reader: Executor, closed: threading.Event, make_share: Callable[[], Share]

@@ -50,8 +50,9 @@ class Layout:
         view, rows = self.budget.view, self._rows[block]
         mixed = self.budget.is_mixed[block] & (last - first < rows)
         phases = np.zeros_like(block) if self._phases is None else self._phases[block]
-        lines = (view.blocks.start[block], view.blocks.stop[block], block, rows, first, last, mixed, phases)
-        slabs = (view.slabs[number] for number in view.blocks.slab[block].tolist())
+        own = view.blocks[block]
+        lines = (own.start, own.stop, block, rows, first, last, mixed, phases, own.nbytes)
+        slabs = (view.slabs[number] for number in own.slab.tolist())
         return list(map(Piece, slabs, *(line.tolist() for line in lines)))
 
     def measures(self, window: int) -> Measures:

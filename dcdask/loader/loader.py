@@ -38,20 +38,21 @@ class Loader:
         self._budget = Budget(self.view, options)
         self._budget.check(self._budget.windows(options.place()[1]), 1 if options.packs else options.batch_size or 1)
         self._planned: Epoch | None = None
+        self._loop: object = None  # the one that moved the cursor last
         self._stand(Cursor())
 
-    def _stand(self, cursor: Cursor, *, loaded: bool = False, begun: bool = False) -> None:
+    def _stand(self, cursor: Cursor, *, loaded: bool = False) -> None:
         """Put the cursor somewhere. Loops made earlier no longer move it."""
         self._cursor = cursor
         self._step: int | None = None  # of its last deal, once a loop has taken any
         self._loaded = loaded  # the cursor is a loaded state's, and no loop has moved it
-        self._begun = begun  # a loop has taken up the cursor's epoch, so the next loop starts another
-        self._loop: object | None = None  # stands for the loop under way
+        self._next = Cursor(cursor.epoch + 1) if cursor.finished else cursor  # where the next loop starts
+        self._loops: set[object] = set()  # those under way, which may move it
 
     @property
     def epoch(self) -> int:
         """The epoch under way, or else the one that the next loop gives."""
-        return self._cursor.epoch + (self._begun and self._loop is None)
+        return (self._cursor if self._loop in self._loops else self._next).epoch
 
     def set_epoch(self, epoch: int) -> None:
         """Pick the next loop's epoch. A position loaded within that epoch is kept."""
@@ -91,26 +92,28 @@ class Loader:
     def through(self, stage: Callable[[Stream], Stream]) -> Stream:
         """A loop whose batches first pass `stage`, one for one. What that takes ahead is not counted as handed out."""
         # As a generator, this does nothing until its first batch is asked for.
-        cursor = self._dealt(Cursor(self._cursor.epoch + 1) if self._begun else self._cursor)
-        epoch, step, loop = self._plan(cursor), cursor.deals[-1].steps, object()
-        self._stand(cursor, begun=True)
-        self._loop, process = loop, None
+        cursor = self._dealt(self._next)
+        epoch, step, loop, process = self._plan(cursor), cursor.deals[-1].steps, object(), None
+        self._next = Cursor(cursor.epoch + 1)
+        self._loops.add(loop)
+        self._follow(loop, cursor, None)
         try:
             while process != os.getpid():  # a forked child has none of the threads, and starts its own
                 process = os.getpid()
                 with contextlib.closing(epoch.batches(step)) as made, contextlib.closing(stage(made)) as batches:
                     for batch in batches:
-                        step += 1
-                        if self._loop is loop:
-                            self._step = step
+                        self._follow(loop, cursor, step := step + 1)
                         yield batch
                         if process != os.getpid():
                             break
-            if self._loop is loop:
-                self._cursor = replace(cursor, finished=True)
+            self._follow(loop, replace(cursor, finished=True), step)
         finally:
-            if self._loop is loop:
-                self._loop = None
+            self._loops.discard(loop)
+
+    def _follow(self, loop: object, cursor: Cursor, step: int | None) -> None:
+        """The state is that of the loop which moved last, so a look at one batch in mid-epoch leaves no trace in it."""
+        if loop in self._loops:
+            self._loop, self._cursor, self._step, self._loaded = loop, cursor, step, False
 
     def repeat(self) -> Iterator[Any]:
         """The batches of one epoch after another, without end."""
@@ -135,4 +138,4 @@ class Loader:
         cursor = Cursor.from_state(state, self._about)
         if cursor.steps and not cursor.finished:
             self._budget.check(cursor.windows, 1)
-        self._stand(cursor, loaded=True, begun=cursor.finished)
+        self._stand(cursor, loaded=True)

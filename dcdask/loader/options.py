@@ -127,6 +127,12 @@ class LoaderOptions:
         """Rank and world size. Those of torch.distributed are looked up on each use, since launchers start it late."""
         if self.world_size is not None:
             return self.rank or 0, self.world_size
+        data = sys.modules.get("torch.utils.data")
+        if data and (worker := data.get_worker_info()) and worker.num_workers > 1:
+            raise UsageError(
+                "Each DataLoader worker would give every row again. Use num_workers=0, since the loader has its own "
+                "threads, or make a loader in each worker with a rank and world_size of its own."
+            )
         group = sys.modules.get("torch.distributed")
         if group and group.is_available() and group.is_initialized():
             return group.get_rank(), group.get_world_size()

@@ -1,5 +1,8 @@
 """Reading a window's share of a block, on a thread or on a Dask worker."""
 
+import itertools
+import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +13,9 @@ from dcdask.loader.order import Draw
 from dcdask.loader.prepare import Prepared, Preparer
 from dcdask.view import Slab
 from dcdask.view.keeping import Keeping
+from dcdask.view.slabs import read_stored
+
+_TOGETHER_BYTES = int(os.environ.get("TB", 6_000_000))
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +31,7 @@ class Piece:
     last: int
     mixed: bool  # the block's rows are taken in random order
     phase: int  # of its resampling
+    nbytes: int  # of the whole block
 
     def index(self, draw: Draw, rows: int, keep: Array | None) -> Array | slice:
         """Its rows among the `rows` of the whole block, whose keep probabilities are `keep`."""
@@ -45,11 +52,30 @@ class Piece:
 
 
 def read_pieces(preparer: Preparer, keeping: Keeping | None, draw: Draw, pieces: list[Piece]) -> list[Prepared]:
-    return [preparer(_read(preparer.names, keeping, draw, piece)) for piece in pieces]
+    return [preparer(_read(preparer.names, keeping, draw, run)) for run in _runs(pieces)]
 
 
-def _read(names: set[str], keeping: Keeping | None, draw: Draw, piece: Piece) -> Columns:
-    if not (piece.slab.steps or piece.mixed or keeping):
-        return piece.slab.read(piece.start + piece.first, piece.start + piece.last, names)
-    columns = piece.slab.read(piece.start, piece.stop, names | keeping.names if keeping else names)
-    return take(columns, piece.index(draw, row_count(columns), keeping(columns) if keeping else None))
+def _runs(pieces: list[Piece]) -> Iterator[list[Piece]]:
+    """Neighbours that can be read as one, which shares the interpreter's work among them."""
+    sizes = itertools.accumulate(piece.nbytes for piece in pieces)
+    keys = [
+        (size // _TOGETHER_BYTES, piece.slab.shelf, piece.mixed, piece.slab.steps and number + 1)
+        for number, (piece, size) in enumerate(zip(pieces, sizes, strict=True))
+    ]
+    for _, run in itertools.groupby(zip(keys, pieces, strict=True), key=lambda pair: pair[0]):
+        yield [piece for _, piece in run]
+
+
+def _read(names: set[str], keeping: Keeping | None, draw: Draw, run: list[Piece]) -> Columns:
+    first, names = run[0], names | keeping.names if keeping else names
+    if first.slab.steps:
+        columns = first.slab.read(first.start, first.stop, names)
+        return take(columns, first.index(draw, row_count(columns), keeping(columns) if keeping else None))
+    if not (first.mixed or keeping):
+        return read_stored([(each.slab, each.start + each.first, each.start + each.last) for each in run], names)
+    columns = read_stored([(each.slab, each.start, each.stop) for each in run], names)
+    keep, at, chosen = keeping(columns) if keeping else None, 0, []
+    for piece in run:
+        rows = slice(at, at := at + piece.stop - piece.start)
+        chosen.append(np.r_[rows][piece.index(draw, piece.stop - piece.start, None if keep is None else keep[rows])])
+    return take(columns, np.concatenate(chosen))

@@ -49,6 +49,7 @@ class Preparer:
             output.key
             for output in self.outputs
             if output.is_list and output.layout == "channels_first" and not self.is_ragged(output)
+            if output.role == "input" and np.dtype(output.dtype).kind == "f"
             if not any(fields[stored].shape for stored in output.columns)
         }
         self._normalisers, buffers = {}, Buffers()
@@ -61,7 +62,7 @@ class Preparer:
                 )
                 for stored, column in zip(output.columns, pipeline.inputs[name].resolved(), strict=True)
             ]
-            self._normalisers[name] = Normaliser(output, treatments, self.is_planar(output), buffers)
+            self._normalisers[name] = Normaliser(output, treatments, buffers)
 
     def fix_lengths(self, lengths: Mapping[str, int]) -> None:
         """Pad these keys to one length in every batch."""
@@ -71,7 +72,7 @@ class Preparer:
         return self.ragged and output.is_list and output.length is None
 
     def is_planar(self, output: Output) -> bool:
-        """Whether its values are prepared as (channels, elements), not as (elements, *item)."""
+        """Whether the memory of each prepared list holds (channels, elements), not (elements, *item)."""
         return output.key in self._planar
 
     def __call__(self, columns: Columns) -> Prepared:
@@ -81,7 +82,8 @@ class Preparer:
     def _prepare(self, output: Output, columns: Columns) -> tuple[Array, Array | None]:
         if output.role == "input":
             members = broadcast([(name, columns[name]) for name in output.columns])
-            return self._normalisers[output.key]([member.values for member in members]), members[0].offsets
+            values, offsets = [member.values for member in members], members[0].offsets
+            return self._normalisers[output.key](values, offsets if self.is_planar(output) else None), offsets
         if output.role == "weight" and self.weighter:
             keep = 1 if self.resample else self.weighter.probabilities(self.weighing, columns)
             return (keep * self.weighing.values(columns) * self.weighter.factor).astype(np.float32), None

@@ -1,5 +1,6 @@
 """What each key of a batch is made of, once the types of the stored columns are known."""
 
+import functools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -37,7 +38,7 @@ class Output:
         """Whether a padded batch also has the key NAME_mask."""
         return self.is_list and self.mask
 
-    @property
+    @functools.cached_property
     def item_bytes(self) -> int:
         return math.prod(self.item) * np.dtype(self.dtype).itemsize
 

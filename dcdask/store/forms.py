@@ -90,12 +90,15 @@ class _Survey(_Form):
     names: list[str]
     classes: Annotated[int, Field(ge=0, le=limits.CLASSES)]
     listed: _Listed | None = None
+    split_values: list[str] = []
+    revision: str = ""
 
 
 class _Facts(_Form):
     ledger: Annotated[list[Count], Field(min_length=2)]
     sum: float
     class_names: list[str] = []
+    split_values: list[str] = []
     classes: Annotated[int, Field(ge=0, le=limits.CLASSES)] = 0
 
 

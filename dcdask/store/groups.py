@@ -1,17 +1,18 @@
 """Columns as a Zarr group: the only writer of a part's values, and the only reader."""
 
+import functools
 import itertools
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
 
-from dcdask.columns import Array, Column, Columns, offsets_of, row_count
+from dcdask.columns import Array, Column, Columns, decoded, encoded, offsets_of, row_count
 from dcdask.hashing import digest
 from dcdask.store import shards
 from dcdask.store.sealed import Count, Hex, decoding, demand, from_json, read_pinned, strict_json
@@ -89,19 +90,16 @@ class _Writer:
 
 
 def _text_to_bytes(column: Column) -> Column:
-    texts = column.values.tolist()
+    texts = column.values
     if column.offsets is not None:
-        texts = [json.dumps(texts[start:stop]) for start, stop in itertools.pairwise(column.offsets)]
-    encoded = [text.encode(errors="surrogateescape") for text in texts]
-    counts = np.fromiter(map(len, encoded), np.int64, len(encoded))
-    return Column(np.frombuffer(b"".join(encoded), np.uint8), offsets_of(counts))
+        texts = np.array([json.dumps(texts[a:b].tolist()) for a, b in itertools.pairwise(column.offsets)], object)
+    return Column(*encoded(texts))
 
 
 def _bytes_to_text(values: Array, offsets: Array, encoding: str) -> tuple[Array, Array | None]:
-    data = values.tobytes()
-    texts = [data[start:stop].decode(errors="surrogateescape") for start, stop in itertools.pairwise(offsets.tolist())]
+    texts = decoded(values, offsets)
     if encoding == "utf-8":
-        return np.array(texts, object), None
+        return texts, None
     lists = [json.loads(text) for text in texts]
     demand(all(isinstance(own, list) and all(isinstance(text, str) for text in own) for own in lists), "lists of text")
     return np.array(list(itertools.chain(*lists)), object), offsets_of(np.array(list(map(len, lists)), np.int64))
@@ -133,57 +131,90 @@ class Group:
     """A written group, pinned by the digest of its zarr.json. Arrays are opened when first read."""
 
     def __init__(self, storage: Storage, folder: str, pinned: str) -> None:
-        self.storage, self.folder, self._key = storage, folder, f"{folder}/zarr.json"
-        with decoding(storage, self._key):
-            attributes = from_json(_Description, read_pinned(storage, self._key, pinned)).attributes
-        self.rows, self.columns, self.class_names = attributes.rows, attributes.columns, attributes.class_names
+        self.storage, self.folder, self.key = storage, folder, f"{folder}/zarr.json"
+        with decoding(storage, self.key):
+            attributes = from_json(_Description, read_pinned(storage, self.key, pinned)).attributes
+        self.rows, self.class_names = attributes.rows, attributes.class_names
+        self.columns = _shared(tuple(attributes.columns.items()))
         self._pinned = attributes.arrays
         self._arrays: dict[str, shards.ShardedArray] = {}
 
-    def _array(self, name: str) -> shards.ShardedArray:
+    def array(self, name: str) -> shards.ShardedArray:
         if name not in self._arrays:
             self._arrays[name] = shards.ShardedArray(self.storage, f"{self.folder}/{name}", self._pinned[name])
         return self._arrays[name]
 
-    def _elements(self, counts: str, start: int, stop: int) -> tuple[int, Array]:
-        """Where the rows' elements begin, and their offsets from there."""
-        array = self._array(counts)
-        chunk, skip = divmod(start, array.chunk[1])
-        offsets = offsets_of(array.read(start - skip, stop, [0])[0])[skip:]
-        demand(len(array.shape) == 2 and (offsets[1:] >= offsets[:-1]).all(), "counts of 0 or more")
-        return array.chunk_starts[chunk] + int(offsets[0]), offsets - offsets[0]
-
     def check(self) -> None:
         """Read every byte of the group."""
         for name in self._pinned:
-            self._array(name).check()
+            self.array(name).check()
 
     def read(self, start: int, stop: int, names: Iterable[str]) -> Columns:
-        with decoding(self.storage, self._key):
-            return self._read(start, stop, {name: self.columns[name] for name in names})
+        return read([(self, start, stop)], names)
 
-    def lengths(self, start: int, stop: int, name: str) -> Array:
-        """The lengths of a column's lists, without decoding numbers."""
-        with decoding(self.storage, self._key):
-            place = self.columns[name]
-            if place.counts and not place.text:
-                return np.diff(self._elements(place.counts, start, stop)[1])
-            return np.diff(self._read(start, stop, {name: place})[name].offsets)  # type: ignore[arg-type]
 
-    def _read(self, start: int, stop: int, places: dict[str, _Place]) -> Columns:
-        demand(stop <= self.rows, f"{stop} rows")
+Span = tuple[Group, int, int]  # rows from start to stop
+
+
+@functools.lru_cache(maxsize=64)
+def _shared(places: tuple[tuple[str, _Place], ...]) -> dict[str, _Place]:
+    """One object for all the groups that are laid out alike, as most of a store's are."""
+    return dict(places)
+
+
+def read(spans: Sequence[Span], names: Iterable[str]) -> Columns:
+    """The rows of all spans, whose groups must be laid out alike. Each array's chunks are decoded in one call."""
+    group = spans[0][0]
+    with decoding(group.storage, group.key):
+        _check(spans)
         tables: dict[tuple[str, str | None], dict[int, str]] = defaultdict(dict)
-        for name, place in places.items():
+        for name in names:
+            place = group.columns[name]
             demand(tables[place.array, place.counts].setdefault(place.index, name) == name, "a place for each column")
-        lists = {counts: self._elements(counts, start, stop) for counts in {key[1] for key in tables} if counts}
+        lists = {counts: _elements(spans, counts) for counts in {key[1] for key in tables} if counts}
         columns = {}
         for (array, counts), members in tables.items():
-            first, offsets = lists[counts] if counts else (start, None)
-            indices = sorted(members)
-            table = self._array(array).read(first, stop if offsets is None else first + int(offsets[-1]), indices)
+            (ranges, offsets), indices = lists[counts] if counts else (spans, None), sorted(members)
+            table = shards.read([(own.array(array), start, stop) for own, start, stop in ranges], indices)
             for index, values in zip(indices, table, strict=True):
-                place, content = places[members[index]], (values, offsets)
+                place, content = group.columns[members[index]], (values, offsets)
                 if place.text and offsets is not None:
                     content = _bytes_to_text(values, offsets, place.text)
                 columns[members[index]] = Column(*content, place.arrangement)
         return columns
+
+
+def lengths(spans: Sequence[Span], name: str) -> Array:
+    """The lengths of a column's lists, without decoding numbers."""
+    group = spans[0][0]
+    with decoding(group.storage, group.key):
+        _check(spans)
+        place = group.columns[name]
+        plain = place.counts and not place.text
+        return np.diff(_elements(spans, place.counts)[1] if plain else read(spans, [name])[name].offsets)  # type: ignore[arg-type]
+
+
+def _check(spans: Sequence[Span]) -> None:
+    places = spans[0][0].columns
+    for group, _, stop in spans:
+        demand(stop <= group.rows and (group.columns is places or group.columns == places), "more rows or columns")
+
+
+def _elements(spans: Sequence[Span], name: str) -> tuple[list[Span], Array]:
+    """Where each span's elements lie, and the offsets of all their lists."""
+    arrays = [group.array(name) for group, _, _ in spans]
+    whole = [
+        (array, start - start % array.chunk[1], stop) for array, (_, start, stop) in zip(arrays, spans, strict=True)
+    ]
+    counts = shards.read(whole, [0])[0]
+    sums, at, found, own = offsets_of(counts), 0, [], []
+    demand(counts.ndim == 1 and (sums[1:] >= sums[:-1]).all(), "counts of 0 or more")
+    for (group, start, stop), (array, first, _) in zip(spans, whole, strict=True):
+        shift, low, at = (
+            array.chunk_starts[first // array.chunk[1]] - sums.item(at),
+            at + start - first,
+            at + stop - first,
+        )
+        found.append((group, shift + sums.item(low), shift + sums.item(at)))
+        own.append(counts[low:at])
+    return found, offsets_of(np.concatenate(own))

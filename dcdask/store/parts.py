@@ -53,7 +53,7 @@ class Part:
         return own == self.nbytes and self.side_key in sizes
 
 
-@functools.lru_cache(maxsize=512)
+@functools.lru_cache(maxsize=4096)
 def cached_group(storage: Storage, part: Part, opening: str) -> groups.Group:
     """`opening` differs for each `dcdask.open`, so that a new one checks the descriptions afresh."""
     return part.open(storage)

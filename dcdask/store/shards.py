@@ -5,17 +5,14 @@ its values. A lone column has no first axis, which changes no byte of a chunk.
 """
 
 import functools
-import itertools
 import json
 import math
 import operator
 import re
-import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import blosc
 import numpy as np
 from google_crc32c import value as crc32c
 
@@ -28,10 +25,7 @@ CHUNK_BYTES = 172_032
 _LEVEL = 1
 _TOGETHER = 4  # chunks, which still fit the cache
 _MOST_COMPRESSION = 256  # LZ4 cannot do better, so a file that claims more would only exhaust memory
-_HEADER = 16  # Blosc's
-# Blosc's own threads do not survive a fork. This binding decodes faster than numcodecs, and that one encodes faster.
-blosc.set_nthreads(1)
-blosc.set_releasegil(True)
+_LEAST = 20  # bytes of a chunk: Blosc's header, and the checksum
 
 
 def chunk_length(columns: Sequence[Array], most: int) -> int:
@@ -156,60 +150,59 @@ class ShardedArray:
             demand(length > 0 and chunks == len(attributes.chunk_crc32c), "a checksum for each chunk")
         self.key = f"{folder}/{_shard_key(len(description.shape))}"
         self.chunk_starts = attributes.chunk_starts or []
-        self._sums = attributes.chunk_crc32c
-        self._starts = self._read_index(attributes.index_offset) if self._sums else [0]
+        self.form = (self.dtype, self.shape[0], self.shape[2:])
+        self._table = self._read_index(attributes.index_offset, attributes.chunk_crc32c)
+        self._address = self._table.ctypes.data
 
-    def _bytes(self, start: int, size: int) -> memoryview:
+    def _bytes(self, start: int, size: int) -> bytes:
         try:
-            return memoryview(self.storage.read(self.key, start, size))
+            return self.storage.read(self.key, start, size)
         except FileNotFoundError:
             raise damaged(self.storage, self.key, "is missing") from None
 
-    def _read_index(self, end: int) -> list[int]:
-        size = 16 * len(self._sums)
-        data = bytes(self._bytes(end, size + 5))  # one byte too many shows a file that has grown
+    def _read_index(self, end: int, sums: list[int]) -> Array:
+        """The offset and checksum of each chunk, and a last line for where they end."""
+        table, size = np.zeros((len(sums) + 1, 2), np.int64), 16 * len(sums)
+        if not sums:
+            return table
+        data = self._bytes(end, size + 5)  # one byte too many shows a file that has grown
         if len(data) != size + 4 or crc32c(data[:-4]) != int.from_bytes(data[-4:], "little"):
             raise damaged(self.storage, self.key, "is cut short, or its index does not match its checksum")
         sizes = np.frombuffer(data[:-4], "<u8")[1::2]
-        least = max(_HEADER + 4, math.prod(self.chunk) * self.dtype.itemsize // _MOST_COMPRESSION)
-        starts = [0, *itertools.accumulate(sizes.tolist())]
-        if int(sizes.min()) < least or starts[-1] != end or _index(sizes) != data[:-4]:
+        least = max(_LEAST, math.prod(self.chunk) * self.dtype.itemsize // _MOST_COMPRESSION)
+        if int(sizes.min()) < least or sum(sizes.tolist()) != end or _index(sizes) != data[:-4]:
             raise damaged(self.storage, self.key, "has an index that does not fit its chunks")
-        return starts
+        table[1:, 0], table[:-1, 1] = sizes.cumsum(), sums
+        return table
 
     def check(self) -> None:
         """Decode every chunk, and keep nothing."""
-        for number in range(0, len(self._sums), 32):
-            self.read(number * self.chunk[1], min((number + 32) * self.chunk[1], self.shape[1]), [0])
+        for number in range(0, len(self._table) - 1, 32):
+            read([(self, number * self.chunk[1], min((number + 32) * self.chunk[1], self.shape[1]))], [0])
 
-    def read(self, start: int, stop: int, columns: Sequence[int]) -> Array:
-        """Values `start` to `stop` of these columns, given in rising order."""
-        if not 0 <= start <= stop <= self.shape[1]:
-            raise damaged(self.storage, self.key, f"has {self.shape[1]} values, and not those from {start} to {stop}")
-        if not 0 <= columns[0] <= columns[-1] < self.shape[0]:
-            raise damaged(self.storage, self.key, f"has no column number {columns[-1]}")
-        out = np.empty((len(columns), stop - start, *self.shape[2:]), self.dtype)
-        if not out.size:
-            return out
-        length, starts = self.chunk[1], self._starts
-        first, last = start // length, (stop - 1) // length
-        data = self._bytes(starts[first], starts[last + 1] - starts[first])
-        chunk = np.empty(self.chunk, self.dtype)
-        address = chunk.ctypes.data
-        wanted = slice(columns[0], columns[-1] + 1) if columns[-1] - columns[0] < len(columns) else columns
-        for number in range(first, last + 1):
-            stored = data[starts[number] - starts[first] : starts[number + 1] - starts[first]]
-            packed, expected = stored[:-4], self._sums[number]
-            if len(packed) < _HEADER or not crc32c(packed) == expected == int.from_bytes(stored[-4:], "little"):
-                raise damaged(self.storage, self.key, f"has a damaged chunk (number {number})")
-            if struct.unpack_from("<4xI4xI", packed) != (chunk.nbytes, len(packed)):  # Blosc would trust these
-                raise damaged(self.storage, self.key, "has a chunk whose size is not the described one")
-            low, high = max(start, number * length), min(stop, (number + 1) * length)
-            direct = self.shape[0] == 1 and high - low == length  # a whole chunk of a lone column needs no copy
-            try:
-                blosc.decompress_ptr(packed, out[0, low - start :].ctypes.data if direct else address)
-            except blosc.blosc_extension.error:
-                raise damaged(self.storage, self.key, f"has a chunk that Blosc refuses (number {number})") from None
-            if not direct:
-                out[:, low - start : high - start] = chunk[wanted, low - number * length : high - number * length]
-        return out
+    def fetch(self, start: int, stop: int) -> tuple[Array, tuple[int, ...]]:
+        """The bytes of the chunks with these values, and the run that `chunks.decode` takes for them."""
+        length, offset = self.chunk[1], self._table.item
+        first, end = offset(start // length, 0), offset((stop - 1) // length + 1, 0)
+        data = np.frombuffer(self._bytes(first, end - first), np.uint8)
+        return data, (data.ctypes.data, len(data), self._address, length, start, stop)
+
+
+def read(spans: Sequence[tuple[ShardedArray, int, int]], columns: Sequence[int]) -> Array:
+    """Values `start` to `stop` of each array, end to end. The arrays have one `form`, and the columns rise."""
+    from dcdask.store import chunks
+
+    dtype, width, item = form = spans[0][0].form
+    for array, start, stop in spans:
+        if not 0 <= start <= stop <= array.shape[1]:
+            raise damaged(array.storage, array.key, f"has {array.shape[1]} values, not those from {start} to {stop}")
+        if array.form != form or not 0 <= columns[0] <= columns[-1] < width:
+            raise damaged(array.storage, array.key, f"has no column number {columns[-1]} of the expected type")
+    out = np.empty((len(columns), sum([stop - start for _, start, stop in spans]), *item), dtype)
+    if out.size:
+        spans = [span for span in spans if span[1] < span[2]]
+        fetched = [array.fetch(start, stop) for array, start, stop in spans]
+        if fault := chunks.decode([run for _, run in fetched], width, columns, out):
+            array, number, cause = spans[fault[0]][0], *fault[1:]
+            raise damaged(array.storage, array.key, f"has {cause} (number {number})")
+    return out

@@ -1,6 +1,7 @@
 """Where a store's bytes live. Keys are relative paths with forward slashes."""
 
 import contextlib
+import functools
 import os
 import shutil
 import stat
@@ -81,16 +82,8 @@ class Folder(Storage):
             ) from None
 
     def read(self, key: str, start: int = 0, size: int | None = None) -> bytes:
-        def attempt() -> bytes:
-            with open(self._path(key), "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)) as file:
-                left = os.fstat(file.fileno()).st_size - start  # a pipe or a device has no size, and is not read
-                if left <= 0:
-                    return b""
-                file.seek(start)
-                return file.read(left if size is None else min(size, left))
-
         try:
-            return retried(attempt)
+            return retried(functools.partial(_read, self._path(key), start, size))
         except (FileNotFoundError, NotADirectoryError):
             raise FileNotFoundError(key) from None
         except OSError as error:
@@ -137,7 +130,7 @@ class Folder(Storage):
                 self._refuse_outside(path)
                 with contextlib.suppress(FileExistsError):  # `exist_ok` would report a failing disk as "File exists"
                     os.makedirs(os.path.dirname(path))
-                written.append(file := stack.enter_context(open(path, "xb")))
+                written.append(file := stack.enter_context(open(path, "xb", buffering=2**20)))
                 file.writelines(pieces)
                 file.flush()
             for file in written:
@@ -177,6 +170,20 @@ class Folder(Storage):
                 shutil.rmtree(path)
             else:
                 os.unlink(path)
+
+
+def _read(path: str, start: int, size: int | None) -> bytes:
+    """A file object would cost more than most of these reads do."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        left = os.fstat(descriptor).st_size - start  # a pipe or a device has no size, and is not read
+        left, pieces = left if size is None else min(size, left), []
+        while left > 0 and (piece := os.pread(descriptor, left, start)):
+            pieces.append(piece)
+            start, left = start + len(piece), left - len(piece)
+        return b"".join(pieces)
+    finally:
+        os.close(descriptor)
 
 
 def _sync_folder(path: str) -> None:

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from dcdask.columns import Array, Column, Columns, Field, constant
+from dcdask.columns import Array, Column, Columns, Field, concatenate
 from dcdask.errors import DamagedStoreError
 from dcdask.hashing import text_word
+from dcdask.store import groups
 from dcdask.store.parts import Part, cached_group
 from dcdask.store.sealed import decoding, demand
 from dcdask.store.storage import Storage
@@ -87,49 +88,68 @@ class Slab:
         wanted = [names]
         for step in reversed(self.steps):
             wanted.append(step.needs(wanted[-1]))
-        try:
-            columns = self._stored(start, stop, wanted.pop())
-        except DamagedStoreError as error:
-            if self.shelf.scratch:
-                raise DamagedStoreError(f"{error} It is a temporary copy of rows: make the view again.") from None
-            raise DamagedStoreError(
-                f"{error} The part {self.part.fingerprint} was made from {self.path}. "
-                f"Rebuild it with `dcdask validate --repair {self.shelf.storage.url}`."
-            ) from None
+        columns = read_stored([(self, start, stop)], wanted.pop())
         for step in self.steps:
             columns = step(columns, wanted.pop())
         return columns
 
-    def _stored(self, start: int, stop: int, names: Collection[str]) -> Columns:
-        group = cached_group(self.shelf.storage, self.part, self.shelf.opening)
-        with decoding(self.shelf.storage, self.part.folder):
-            columns = group.read(start, stop, [name for name in names if name in group.columns])
-            for name, column in columns.items():  # kernels trust these types, and a manifest could be forged
-                field, values = self.shelf.fields[name], column.values
-                if (column.offsets is not None, values.shape[1:], values.dtype) != field.form:
-                    demand(Field.of(column).kind == field.kind, f"the manifest's type for '{name}'")
-                    columns[name] = column.with_values(values.astype(field.dtype))
-            if "label" in columns and self.shelf.classes:
-                columns["label"] = Column(self._labels(columns["label"].values, group.class_names))
-            for name in set(names) - columns.keys():
-                if name == PART_ROW:
-                    columns[name] = Column(np.arange(start, stop))
-                elif measured := measured_list(name):
-                    columns[name] = Column(group.lengths(start, stop, measured))
-                else:
-                    columns[name] = constant(self._constant(name), stop - start, CONSTANT_FIELDS[name].dtype)
-        return columns
-
-    def _labels(self, stored: Array, own_classes: Sequence[str] | None) -> Array:
-        classes = self.shelf.classes
-        labels = stored if own_classes is None else class_numbers(own_classes, classes)[stored]
-        demand(labels.min(initial=0) >= -1 and labels.max(initial=0) < len(classes), "labels of the version's classes")
-        return labels
-
-    def _constant(self, name: str) -> Any:
+    def constant(self, name: str) -> Any:
         if name == "source_id":
             return text_word(self.identity)
         return {"source_file": self.path, "split": self.split, "weight_scale": self.weight_scale}[name]
+
+
+Read = tuple[Slab, int, int]  # rows of its part, from start to stop
+
+
+def read_stored(reads: Sequence[Read], names: Collection[str]) -> Columns:
+    """The rows of slabs on one shelf, end to end and before any step. That costs little more than one of the reads."""
+    slab = reads[0][0]
+    try:
+        return _together(slab.shelf, reads, names)
+    except DamagedStoreError as error:
+        if len(reads) > 1:  # either the parts are not laid out alike, or this finds the damaged one
+            return concatenate([read_stored([read], names) for read in reads])
+        if slab.shelf.scratch:
+            raise DamagedStoreError(f"{error} It is a temporary copy of rows: make the view again.") from None
+        raise DamagedStoreError(
+            f"{error} The part {slab.part.fingerprint} was made from {slab.path}. "
+            f"Rebuild it with `dcdask validate --repair {slab.shelf.storage.url}`."
+        ) from None
+
+
+def _together(shelf: Shelf, reads: Sequence[Read], names: Collection[str]) -> Columns:
+    spans = [(cached_group(shelf.storage, slab.part, shelf.opening), start, stop) for slab, start, stop in reads]
+    group, sizes = spans[0][0], [stop - start for _, start, stop in reads]
+    with decoding(shelf.storage, group.folder):
+        columns = groups.read(spans, [name for name in names if name in group.columns])
+        for name, column in columns.items():  # kernels trust these types, and a manifest could be forged
+            field, values = shelf.fields[name], column.values
+            if (column.offsets is not None, values.shape[1:], values.dtype) != field.form:
+                demand(Field.of(column).kind == field.kind, f"the manifest's type for '{name}'")
+                columns[name] = column.with_values(values.astype(field.dtype))
+        if "label" in columns and shelf.classes:
+            columns["label"] = Column(_labels(columns["label"].values, spans, shelf.classes))
+        for name in set(names) - columns.keys():
+            if name == PART_ROW:
+                values = np.concatenate([np.arange(start, stop) for _, start, stop in reads])
+            elif measured := measured_list(name):
+                values = groups.lengths(spans, measured)
+            else:
+                values = np.array([read[0].constant(name) for read in reads], CONSTANT_FIELDS[name].dtype).repeat(sizes)
+            columns[name] = Column(values)
+    return columns
+
+
+def _labels(labels: Array, spans: Sequence[groups.Span], classes: Sequence[str]) -> Array:
+    if any(group.class_names is not None for group, _, _ in spans):
+        own = np.split(labels, np.cumsum([stop - start for _, start, stop in spans[:-1]], dtype=int))
+        numbers = [
+            class_numbers(classes if group.class_names is None else group.class_names, classes) for group, _, _ in spans
+        ]
+        labels = np.concatenate([table[part] for table, part in zip(numbers, own, strict=True)])
+    demand(labels.min(initial=0) >= -1 and labels.max(initial=0) < len(classes), "labels of the version's classes")
+    return labels
 
 
 def class_numbers(own: Sequence[str], classes: Sequence[str]) -> Array:

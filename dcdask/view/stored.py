@@ -8,6 +8,7 @@ from dataclasses import asdict, fields, replace
 import numpy as np
 
 from dcdask.columns import Array, Field
+from dcdask.errors import UsageError
 from dcdask.execution import Executor
 from dcdask.pipeline import Pipeline
 from dcdask.pipeline.outputs import outputs
@@ -27,6 +28,8 @@ Location = str | os.PathLike[str]
 def read_version(location: Location, version: int | str | None = None) -> tuple[Store, Manifest, dict[str, Array]]:
     """The version that `STORE`, `STORE@3`, `STORE@tag` or `version` names, with its block table."""
     store, named = Store.locate(location)
+    if named is not None and version is not None and store.resolve(named) != store.resolve(version):
+        raise UsageError(f"{os.fspath(location)} and version={version!r} name different versions. Give one of them.")
     manifest = store.manifest(store.resolve(named if version is None else version))
     return store, manifest, store.blocks(manifest)
 

@@ -15,7 +15,8 @@ ROWS = 300
 
 
 def random_column(rng, name, dtype, counts, channels):
-    values = rng.normal(3, 4, (ROWS if counts is None else counts.sum(), *channels)).astype(dtype)
+    values = rng.normal(3, 4, (ROWS if counts is None else counts.sum(), *channels))
+    values = (values.astype("i8") if dtype == "u1" else values).astype(dtype)
     if values.dtype.kind == "f":
         values[rng.random(values.shape) < 0.1] = rng.choice([np.nan, np.inf, -np.inf])
     spec = {"name": name, "normalize": {"center": rng.normal(), "scale": 0.5}, "pad": int(rng.integers(-2, 1))}
@@ -33,31 +34,34 @@ def expected_values(values, spec):
 @pytest.mark.parametrize("seed", range(24))
 def test_random_inputs(tmp_path, seed):
     rng = np.random.default_rng(seed)
+    length = (70, 64, 16)[seed % 3]  # whole lines of the cache are written another way
     counts = rng.integers(0, 90, ROWS) * (rng.random(ROWS) < 0.8) if seed % 4 else None
-    kinds = [(rng.choice(["f4", "f4", "i2"]), (3,) * (rng.random() < 0.2)) for _ in range(rng.integers(1, 5))]
+    kinds = [
+        (rng.choice(["f4", "f4", "i2", "f8", "u1"]), (3,) * (rng.random() < 0.2)) for _ in range(rng.integers(1, 5))
+    ]
     made = [random_column(rng, f"c{n}", dtype, counts, channels) for n, (dtype, channels) in enumerate(kinds)]
     table = {spec["name"]: values if counts is None else ak.unflatten(values, counts) for values, spec in made}
     ak.to_parquet(ak.Array(table), tmp_path / "a.parquet")
-    spec = {"columns": [spec for _, spec in made]}
+    spec = {"columns": [spec for _, spec in made], "dtype": "float64" if seed % 5 == 0 else "float32"}
     expected = np.concatenate([expected_values(*each) for each in made], axis=1)
     if counts is not None:
-        spec |= {"length": 70, "layout": rng.choice(["channels_first", "channels_last"]).item()}
+        spec |= {"length": length, "layout": rng.choice(["channels_first", "channels_last"]).item()}
         pads = [own["pad"] for values, own in made for _ in range(values[0].size)]
         if wrap := seed % 4 == 3:
             spec |= {"pad": "wrap", "columns": [{k: v for k, v in own.items() if k != "pad"} for _, own in made]}
         rows, expected = (
             np.split(expected, np.cumsum(counts)[:-1]),
-            np.tile(np.array(pads) * (not wrap), (ROWS, 70, 1)).astype("f8"),
+            np.tile(np.array(pads) * (not wrap), (ROWS, length, 1)).astype("f8"),
         )
         for out, row in zip(expected, rows, strict=True):
-            filled = 70 if wrap and len(row) else min(len(row), 70)
+            filled = length if wrap and len(row) else min(len(row), length)
             out[:filled] = row[np.arange(filled) % max(len(row), 1)]
         expected = expected.transpose(0, 2, 1) if spec["layout"] == "channels_first" else expected
     dc = convert({"inputs": {"x": spec}}, tmp_path / "a.parquet", tmp_path / "store")
     for batch in list(dc.batches(64, shuffle=True, metadata="source_entry")):
         np.testing.assert_allclose(batch["x"], expected[batch["source_entry"]], rtol=1e-6, atol=1e-7)
         if counts is not None:
-            np.testing.assert_array_equal(batch["x_mask"], np.arange(70) < counts[batch["source_entry"], None])
+            np.testing.assert_array_equal(batch["x_mask"], np.arange(length) < counts[batch["source_entry"], None])
 
 
 def test_integer_inputs_keep_every_digit_and_are_clipped(tmp_path):

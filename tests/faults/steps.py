@@ -54,6 +54,11 @@ def at_each_step(folder, kinds, visit):
         file = File(path, mode, opener=keywords.get("opener"))
         return io.BufferedReader(file) if mode == "rb" else io.BufferedWriter(file)
 
+    def opened_to_read(path, flags, *others, real=os.open, **keywords):
+        if flags == os.O_RDONLY | os.O_NONBLOCK and not keywords:
+            step("open", path)
+        return real(path, flags, *others, **keywords)
+
     def watched(kind, function):
         def call(place=".", *others, **keywords):
             step(kind, keywords.get("dir_fd") or place)
@@ -63,6 +68,8 @@ def at_each_step(folder, kinds, visit):
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch("builtins.open", opened))
+        stack.enter_context(mock.patch("os.open", opened_to_read))
+        stack.enter_context(mock.patch("os.pread", watched("read", os.pread)))
         for kind in kinds - {"create", "write", "open", "read"}:
             stack.enter_context(mock.patch(f"os.{kind}", watched(kind, getattr(os, kind))))
         yield

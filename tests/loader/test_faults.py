@@ -65,12 +65,12 @@ def failing_disk(monkeypatch):
     """Opening a shard fails with the next error number of this list, while it has any."""
     errors = []
 
-    def flaky(path, *arguments, **keywords):
+    def flaky(path, *arguments, real=os.open, **keywords):
         if "/c.0" in str(path) and errors:
             raise OSError(number := errors.pop(), os.strerror(number))
-        return open(path, *arguments, **keywords)
+        return real(path, *arguments, **keywords)
 
-    monkeypatch.setattr("dcdask.store.storage.open", flaky, raising=False)
+    monkeypatch.setattr(os, "open", flaky)
     return errors
 
 
@@ -214,3 +214,23 @@ def test_ranks_that_start_after_the_loader_was_made_share_its_rows(dc, tmp_path)
     found = [json.loads(process.communicate()[0].splitlines()[-1]) for process in started]
     assert [(alone, length, len(rows)) for alone, length, rows in found] == [(4, 2, 4)] * 2
     assert sorted(found[0][2] + found[1][2]) == list(range(8))
+
+
+@pytest.mark.parametrize("threads", [0, 1])
+def test_a_stop_iteration_in_a_transform_does_not_end_the_epoch(dc, threads):
+    few = iter(range(3))
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(dc.batches(10, shuffle=True, threads=threads, transform=lambda batch, _: batch | {"n": next(few)}))
+
+
+@pytest.mark.slow
+def test_data_loader_workers_that_would_each_give_every_row_are_refused(dc):
+    from torch.utils.data import DataLoader, IterableDataset
+
+    class Own(IterableDataset):
+        def __iter__(self):
+            yield from dc.batches(10, shuffle=True, metadata="id")
+
+    assert sorted(ids(DataLoader(Own(), batch_size=None, num_workers=1))) == list(range(len(dc)))
+    with pytest.raises(dcdask.UsageError, match="every row again"):
+        list(DataLoader(Own(), batch_size=None, num_workers=2))

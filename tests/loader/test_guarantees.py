@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from guarantees import check_guarantees
-from helpers import ids
+from helpers import count_rows_read, ids
 
 from dcdask import UsageError
 from dcdask.loader import LoaderOptions
@@ -124,15 +124,8 @@ def test_every_rank_refuses_where_ranks_cannot_be_even(dc, rows, options):
 
 @pytest.mark.parametrize("options", [{}, {"max_padded": 30}, {"epochs_per_pass": 2}])
 def test_a_rank_reads_little_more_than_its_share(store_of, monkeypatch, options):
-    from dcdask.store.groups import Group
-
-    view, read, rows = store_of(1000, 1000, kinds=(0, 1)), Group.read, []
-
-    def counting(group, start, stop, names):
-        rows.append((stop - start) * ("part_pt" in names))
-        return read(group, start, stop, names)
-
-    monkeypatch.setattr(Group, "read", counting)
+    view = store_of(1000, 1000, kinds=(0, 1))
+    rows = count_rows_read(monkeypatch, "part_pt")
     own = ids(view.batches(16, shuffle=True, metadata="id", rank=3, world_size=8, **options))
     assert len(own) <= sum(rows) <= (3 if options.get("max_padded") else 1.2) * len(own)
 

@@ -5,7 +5,7 @@ import random
 import shutil
 
 import pytest
-from helpers import assert_same_batch, ids
+from helpers import assert_same_batch, count_rows_read, ids
 
 import dcdask
 from dcdask import UsageError, transforms
@@ -96,14 +96,14 @@ def test_after_a_loop_that_was_left_len_and_epoch_are_the_next_loops(dc):
     assert (loader.epoch, len(loader), sum(1 for _ in loader)) == (1, 12, 12)
 
 
-def test_an_older_loop_does_not_move_the_state(dc):
+def test_a_loop_from_before_set_epoch_does_not_move_the_state(dc):
     loader = make(dc, 10)
-    old, new = iter(loader), iter(loader)
-    next(old), next(new)
+    next(old := iter(loader))
+    loader.set_epoch(4)
     state = loader.state_dict()
     assert len(list(old)) == 11
     assert loader.state_dict() == state
-    assert state["epoch"] == 1
+    assert state["epoch"] == 4
 
 
 @pytest.mark.parametrize("options", [{}, {"buckets": True}])
@@ -123,13 +123,11 @@ def test_a_pickled_loader_goes_on_like_the_original(dc):
 
 
 def test_a_resume_reads_only_what_remains(dc, small_windows, monkeypatch):
-    from dcdask.view import Slab
-
-    first, rows, read = make(dc, 10, shuffle=False), [], Slab.read
+    first = make(dc, 10, shuffle=False)
     take(first, 10)
-    monkeypatch.setattr(Slab, "read", lambda slab, a, b, names: rows.append(b - a) or read(slab, a, b, names))
+    rows = count_rows_read(monkeypatch, "part_pt")
     assert ids(resumed(dc, first.state_dict(), 10, shuffle=False)) == list(range(100, 120))
-    assert sum(rows) <= 30
+    assert 20 <= sum(rows) <= 30
 
 
 @pytest.mark.parametrize("options", [{"shuffle": False, "order": "sorted"}, {"group_by": "speaker"}])
@@ -211,3 +209,22 @@ def test_a_spoilt_state_is_refused_or_gives_rows_once(dc):
             continue
         rows = ids(loader)
         assert len(rows) == len(set(rows))
+
+
+def test_a_look_at_one_batch_in_mid_epoch_leaves_the_state_with_the_loop(dc):
+    loader = make(dc)
+    loop = iter(loader)
+    take(loop, 5)
+    next(iter(loader))
+    take(loop, 5)
+    assert loader.epoch == 0
+    assert ids(resumed(dc, loader.state_dict())) == ids(loop)
+
+
+def test_an_old_iterator_that_is_still_used_repeats_no_epoch(dc):
+    loader, orders = make(dc), set()
+    examples = iter(loader)
+    for _ in range(3):
+        next(examples)
+        orders.add(tuple(ids(loader)))
+    assert len(orders) == 3

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from stores import contents, flip
 
-from dcdask.columns import Column, offsets_of, take
+from dcdask.columns import Column, concatenate, offsets_of, take
 from dcdask.errors import DamagedStoreError
+from dcdask.store import groups
 from dcdask.store.parts import find_record, write_part
 from dcdask.store.storage import storage_at
 
@@ -45,8 +46,8 @@ def test_every_kind_of_column_is_read_back_from_any_range(tmp_path, rows):
     group.check()
     for start, stop in [(0, rows), (rows, rows), *np.sort(rng.integers(0, rows + 1, (20, 2))).tolist()]:
         assert_same_columns(group.read(start, stop, columns), take(columns, slice(start, stop)))
-        assert group.lengths(start, stop, "texts").tolist() == np.diff(offsets)[start:stop].tolist()
-        assert group.lengths(start, stop, "boxes").tolist() == np.diff(offsets)[start:stop].tolist()
+        assert groups.lengths([(group, start, stop)], "texts").tolist() == np.diff(offsets)[start:stop].tolist()
+        assert groups.lengths([(group, start, stop)], "boxes").tolist() == np.diff(offsets)[start:stop].tolist()
 
 
 def test_no_name_of_a_column_becomes_a_path_or_clashes(tmp_path):
@@ -96,3 +97,18 @@ def test_a_file_browsers_droppings_do_not_make_a_part_incomplete(tmp_path):
     part = written(tmp_path, {"x": Column(np.ones(3))})
     (tmp_path / part.folder / ".DS_Store").write_text("...")
     assert find_record(storage_at(tmp_path), NAME).part == part
+
+
+def test_ranges_of_several_parts_are_read_as_one(tmp_path):
+    rng, parts = np.random.default_rng(0), []
+    for number, rows in enumerate([40, 3, 90]):
+        offsets = offsets_of(rng.integers(0, 9, rows))
+        columns = {"x": Column(rng.random(rows)), "y": Column(rng.random((offsets[-1], 2)), offsets)}
+        group = written(tmp_path / str(number), columns, 2 + number).open(storage_at(tmp_path / str(number)))
+        parts.append((group, columns))
+    for _ in range(50):
+        chosen = [
+            (*parts[n], *sorted(rng.integers(0, parts[n][0].rows + 1, 2).tolist())) for n in rng.integers(0, 3, 4)
+        ]
+        got = groups.read([(group, start, stop) for group, _, start, stop in chosen], ["x", "y"])
+        assert_same_columns(got, concatenate([take(own, slice(start, stop)) for _, own, start, stop in chosen]))

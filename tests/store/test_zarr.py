@@ -97,4 +97,4 @@ def test_every_range_and_choice_of_columns_is_read_back(tmp_path, shape):
     for start in range(51):
         for stop in range(start, 51):
             columns = [[0], [1, 2], [0, 3], [0, 1, 3]][(start + stop) % shape[0]]
-            np.testing.assert_array_equal(array.read(start, stop, columns), values[columns, start:stop])
+            np.testing.assert_array_equal(shards.read([(array, start, stop)], columns), values[columns, start:stop])

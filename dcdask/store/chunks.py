@@ -1,0 +1,130 @@
+"""Checking and decoding many chunks in one call, without the GIL.
+
+The loop calls the C libraries of the blosc2 and google-crc32c packages itself. Through their Python bindings, threads
+would hand the GIL over at every chunk, and gain nothing from a second core.
+"""
+
+import ctypes
+import importlib.machinery
+import importlib.util
+from collections.abc import Sequence
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic, register_jitable
+
+from dcdask.columns import Array
+from dcdask.kernels import copy_bytes, kernel, pointer_like
+
+FAULTS = ("a damaged chunk", "a chunk whose size or kind is not the described one", "a chunk that Blosc refuses")
+_HEADER = 16  # Blosc's
+
+
+def _linked_by(package: str, extension: str) -> ctypes.PyDLL:
+    """The C functions that an extension module uses. Its package is not imported, which for blosc2 is slow."""
+    folders: Any = importlib.util.find_spec(package).submodule_search_locations  # type: ignore[union-attr]
+    return ctypes.PyDLL(importlib.machinery.PathFinder.find_spec(extension, folders).origin)  # type: ignore[union-attr]
+
+
+class _Settings(ctypes.Structure):
+    """`blosc2_dparams`, with room for those that it may gain. Zero is the default of each."""
+
+    _fields_ = (("nthreads", ctypes.c_int16), ("others", ctypes.c_void_p * 15))
+
+
+_blosc, _crc = _linked_by("blosc2", "blosc2_ext"), _linked_by("google_crc32c", "_crc32c")
+_blosc.blosc2_create_dctx.restype, _blosc.blosc2_free_ctx.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+_blosc.blosc2_init()
+_FUNCTIONS = [ctypes.cast(each, ctypes.c_void_p).value for each in (_crc.crc32c_value, _blosc.blosc2_decompress_ctx)]
+_ONE_THREAD = _Settings(1)  # Blosc's own threads do not survive a fork
+
+
+def decode(
+    runs: Sequence[tuple[int, ...]], width: int, columns: Sequence[int], out: Array
+) -> tuple[int, int, str] | None:
+    """Fill `out`, which is (columns, values, ...), from arrays of `width` columns. Gives the first fault, if any.
+
+    A run is the address and size of its chunks' bytes; the address of its array's table, with the offset and checksum
+    of each chunk; the values in a chunk; and the start and stop of those wanted. A fault is a run, a chunk and a cause.
+    """
+    item, fault = out[0, :1].nbytes, np.zeros(3, np.int64)
+    scratch = np.empty(max(run[3] for run in runs) * width * item, np.uint8)
+    if not (context := _blosc.blosc2_create_dctx(_ONE_THREAD)):
+        raise MemoryError
+    try:
+        planes = out.reshape(len(out), -1).view(np.uint8)
+        _decode(*_FUNCTIONS, context, np.array(runs, np.int64), width, item, np.array(columns), scratch, planes, fault)
+    finally:
+        _blosc.blosc2_free_ctx(context)
+    run, chunk, cause = fault.tolist()
+    return (run, chunk, FAULTS[cause - 1]) if cause else None
+
+
+def _c_function(*bits: int) -> Any:
+    """Calls the function at an address, whose arguments have these widths and whose result has 32 bits."""
+    kind = ir.FunctionType(ir.IntType(32), [ir.IntType(each) for each in bits])
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        given = zip(numba.core.cgutils.unpack_tuple(builder, args[1]), kind.args, strict=True)
+        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), [builder.trunc(*each) for each in given])
+
+    def call(context: Any, address: Any, arguments: Any) -> Any:
+        return numba.uint32(numba.int64, numba.types.UniTuple(numba.int64, len(bits))), emit
+
+    return intrinsic(call)
+
+
+_checksum, _decompress = _c_function(64, 64), _c_function(64, 64, 32, 64, 32)
+
+
+@register_jitable(inline="always")  # type: ignore[untyped-decorator]
+def _word(data: Array, at: int) -> int:
+    return (
+        np.int64(data[at]) | np.int64(data[at + 1]) << 8 | np.int64(data[at + 2]) << 16 | np.int64(data[at + 3]) << 24
+    )  # type: ignore[return-value]
+
+
+@kernel()
+def _decode(
+    crc32c: int,
+    blosc: int,
+    context: int,
+    runs: Array,
+    width: int,
+    item: int,
+    columns: Array,
+    scratch: Array,
+    out: Array,
+    fault: Array,
+) -> None:
+    target = np.int64(out.ctypes.data)
+    for run in range(len(runs)):
+        address, size, table_address, length, start, stop = runs[run]
+        first, last, nbytes = start // length, (stop - 1) // length, width * length * item
+        data = numba.carray(pointer_like(address, out), size)
+        table = numba.carray(pointer_like(table_address, runs), (last + 2, 2))
+        for chunk in range(first, last + 1):
+            fault[0], fault[1], fault[2] = run, chunk, 1
+            at, end = table[chunk, 0] - table[first, 0], table[chunk + 1, 0] - table[first, 0] - 4
+            if end + 4 > size or end - at < _HEADER:
+                return
+            if not _checksum(crc32c, (address + at, end - at)) == table[chunk, 1] == _word(data, end):
+                return
+            fault[2] = 2
+            # Blosc would trust these sizes. A header of its second generation could make it load a plugin.
+            plain = data[at] == 2 and data[at + 2] >> 5 == 1 and data[at + 2] & 5 != 5
+            if not (plain and _word(data, at + 4) == nbytes < 2**31 and _word(data, at + 12) == end - at < 2**31):
+                return
+            fault[2] = 3
+            low, high = max(start - chunk * length, 0), min(stop - chunk * length, length)
+            direct = width == 1 and high - low == length  # a whole chunk of a lone column needs no copy
+            into = target if direct else np.int64(scratch.ctypes.data)
+            if _decompress(blosc, (context, address + at, end - at, into, nbytes)) != nbytes:
+                return
+            for plane in range(0 if direct else len(columns)):
+                source = into + (columns[plane] * length + low) * item
+                copy_bytes(target + plane * out.shape[1], source, (high - low) * item)
+            target += (high - low) * item
+    fault[2] = 0
