@@ -5,7 +5,7 @@ from typing import Any
 
 from ruamel.yaml import YAML, events
 from ruamel.yaml.constructor import DuplicateKeyError
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.error import MarkedYAMLError
 
 from dcdask import limits
 from dcdask.errors import PipelineError, read_text
@@ -31,7 +31,7 @@ def parse(text: str, origin: str) -> Any:
         repeated = isinstance(error, DuplicateKeyError)
         advice = "Keep one." if repeated else "Indent with spaces, and quote text that holds : # ` [ { or *."
         raise PipelineError(f"{origin}{line}: {cause}. {advice}") from None
-    except (YAMLError, ValueError, TypeError) as error:
+    except Exception as error:  # ruamel.yaml also lets assertions and overflows out
         raise PipelineError(f"{origin} is not YAML: {error}. Is it the right file?") from None
 
 
@@ -46,6 +46,7 @@ def _check(text: str, origin: str) -> None:
                 f"{origin}, line {event.start_mark.line + 1}: YAML takes a leading ! for a tag. "
                 "In an expression write `not`; else put the text in quotes."
             )
+        getattr(event, "value", "").encode()  # fails on an escape such as \ud800, which no store could hold
         if isinstance(event, events.CollectionStartEvent):
             stack.append([event.anchor, nodes, 0])
             anchors[event.anchor] = (limits.PIPELINE_NODES, 0)  # an alias inside its own anchor has no end

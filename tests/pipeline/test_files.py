@@ -23,6 +23,8 @@ def load(tmp_path, text, *changes):
         ("inputs:\n  x: a\n  x: b\n", 'line 3.*duplicate key "x"'),
         ("select: a > 1\n", "'inputs' is required"),
         ("", "mapping"),
+        ("%YAML 1.5\n---\ninputs: {x: a}\n", "is not YAML"),
+        ('inputs: {x: "\\ud800"}\n', "is not YAML"),
         ("inputs:\n  x:\xa0a\n", r"line 1.*x:\\xa0a.*spaces"),
         ("inputs:\n\tx: a\n", "line 2.*Indent with spaces"),
         ("inputs: {x: a}\ntargets:\n  x: b\n", "line 3.*batch key 'x'"),
