@@ -1,7 +1,8 @@
 """The data model: named columns of scalars, fixed arrays, strings, or lists of those."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +12,8 @@ from numpy.typing import DTypeLike, NDArray
 from dcdask.errors import DataError
 
 Array = NDArray[Any]
+_LONG_RUN = 8  # from this many elements on, copying a run at once beats picking each
+_MANY_ELEMENTS = 8192  # fewer do not repay a call to a kernel
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -43,7 +46,7 @@ class Column:
     def row_bytes(self) -> Array:
         """The bytes that each row takes in memory."""
         if self.is_text:
-            sizes = np.fromiter((57 + len(text) for text in self.values), np.int64, len(self.values))
+            sizes = 57 + np.fromiter(map(len, self.values), np.int64, len(self.values))
             return sizes if self.offsets is None else np.diff(offsets_of(sizes)[self.offsets])
         size = self.values.itemsize * int(np.prod(self.values.shape[1:]))
         return np.full(len(self), size) if self.offsets is None else np.diff(self.offsets) * size
@@ -74,8 +77,52 @@ def positions(offsets: Array) -> Array:
     return np.arange(offsets[-1]) - np.repeat(offsets[:-1], np.diff(offsets))
 
 
+def encoded(texts: Array) -> tuple[Array, Array]:
+    """The UTF-8 bytes of these strings, end to end, and their offsets."""
+    items = texts.tolist()
+    if (whole := "".join(items)).isascii():
+        data = whole.encode()
+    else:
+        data = b"".join(items := [text.encode(errors="surrogateescape") for text in items])
+    return np.frombuffer(data, np.uint8), offsets_of(np.fromiter(map(len, items), np.int64, len(items)))
+
+
+def decoded(data: Array, offsets: Array) -> Array:
+    """The inverse of `encoded`. One call splits them all, unless they hold the zero byte that separates them."""
+    texts = np.insert(data, offsets[1:-1], 0).tobytes().decode(errors="surrogateescape").split("\0")
+    if len(texts) != len(offsets) - 1:
+        whole = data.tobytes()
+        texts = [whole[a:b].decode(errors="surrogateescape") for a, b in itertools.pairwise(offsets.tolist())]
+    return np.fromiter(texts, object, len(texts))
+
+
 def row_count(columns: Mapping[str, Column]) -> int:
     return len(next(iter(columns.values())))
+
+
+class Runs:
+    """Stretches of a list column's elements, which become lists of their own. It serves many columns."""
+
+    def __init__(self, starts: Array, counts: Array) -> None:
+        self.starts, self.counts, self.offsets = starts, counts, offsets_of(counts)
+        long = self.offsets[-1] >= max(_LONG_RUN * len(counts), _MANY_ELEMENTS) and min(starts.min(), counts.min()) >= 0
+        self._reach = (starts + counts).max() if long else np.inf  # the kernel checks no bounds
+
+    @functools.cached_property
+    def _elements(self) -> Array:
+        return np.arange(self.offsets[-1]) + np.repeat(self.starts - self.offsets[:-1], self.counts)
+
+    def of(self, column: Column) -> Column:
+        values = column.values
+        if self._reach > len(values) or column.is_text or not values.flags.c_contiguous:
+            return Column(values.take(self._elements, axis=0), self.offsets, column.arrangement)
+        from dcdask import kernels  # which takes long to import
+
+        out, item = np.empty((self.offsets[-1], *values.shape[1:]), values.dtype), values[:1].nbytes
+        lists = np.empty((len(self.counts), 3), np.int64)
+        lists[:, 0], lists[:, 2] = values.ctypes.data + item * self.starts.astype(np.int64, copy=False), self.counts
+        kernels.chain(lists, item, out.reshape(-1).view(np.uint8))
+        return Column(out, self.offsets, column.arrangement)
 
 
 class Rows:
@@ -83,28 +130,23 @@ class Rows:
 
     def __init__(self, index: Array | slice) -> None:
         self.index = index
-        self._lists: dict[int, tuple[Array, Array, Array | slice]] = {}
+        self._lists: dict[int, tuple[Array, Callable[[Column], Column]]] = {}
 
     def of(self, column: Column) -> Column:
-        if column.offsets is None:
-            return Column(_pick(column.values, self.index))
-        if id(column.offsets) not in self._lists:  # holding the offsets keeps their id from being reused
-            self._lists[id(column.offsets)] = (column.offsets, *self._elements(column.offsets))
-        _, offsets, elements = self._lists[id(column.offsets)]
-        return Column(_pick(column.values, elements), offsets, column.arrangement)
+        index, offsets = self.index, column.offsets
+        if offsets is None:
+            return Column(column.values[index] if isinstance(index, slice) else column.values.take(index, axis=0))
+        if id(offsets) not in self._lists:  # holding the offsets keeps their id from being reused
+            self._lists[id(offsets)] = offsets, self._picker(offsets)
+        return self._lists[id(offsets)][1](column)
 
-    def _elements(self, offsets: Array) -> tuple[Array, Array | slice]:
-        if isinstance(self.index, slice):
-            kept = offsets[self.index.start : self.index.stop + 1]
-            return kept - kept[0], slice(kept[0], kept[-1])
-        starts = offsets[self.index]
-        counts = offsets[self.index + 1] - starts
-        kept = offsets_of(counts)
-        return kept, np.arange(kept[-1]) + np.repeat(starts - kept[:-1], counts)
-
-
-def _pick(values: Array, index: Array | slice) -> Array:
-    return values[index] if isinstance(index, slice) else values.take(index, axis=0)
+    def _picker(self, offsets: Array) -> Callable[[Column], Column]:
+        if not isinstance(self.index, slice):
+            starts = offsets[self.index]
+            return Runs(starts, offsets[self.index + 1] - starts).of
+        kept = offsets[self.index.start : self.index.stop + 1]
+        elements, own = slice(kept[0], kept[-1]), kept - kept[0]
+        return lambda column: Column(column.values[elements], own, column.arrangement)
 
 
 def take(columns: Columns, index: Array | slice) -> Columns:

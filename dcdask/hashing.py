@@ -26,9 +26,9 @@ def text_word(text: str) -> int:
 
 def row_hash(keys: Iterable[NDArray[Any]], seed: int) -> NDArray[np.uint64]:
     """Hash each row's key columns. Equal numbers hash alike, whatever their type."""
-    state = _mix(np.array([seed % 2**64], np.uint64))
+    state = mix(np.array([seed % 2**64], np.uint64))
     for key in keys:
-        state = _mix(state ^ _words(key))
+        state = mix(state ^ _words(key))
     return state
 
 
@@ -48,7 +48,7 @@ def _words(key: NDArray[Any]) -> NDArray[np.uint64]:
     return np.where(whole, np.where(whole, wide, 0).astype(np.int64).view(np.uint64), wide.view(np.uint64))
 
 
-def _mix(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def mix(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """One step of SplitMix64."""
     x = x + np.uint64(0x9E3779B97F4A7C15)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

@@ -2,16 +2,18 @@
 
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 from dcdask.api.base import Facade
 from dcdask.api.choosing import Choosing
 from dcdask.errors import UsageError, listing, suggest
 from dcdask.loader.options import whole_number
-from dcdask.view import joining, mixing, sorting
+from dcdask.view import View, joining, mixing, sorting
+from dcdask.view.borrowing import made_on_dask
 from dcdask.view.frames import frame_view
 from dcdask.view.matching import Tags
+from dcdask.view.pairing import KEY_BYTES
 from dcdask.view.schemas import Renaming
 from dcdask.view.segments import segmented
 
@@ -55,18 +57,27 @@ class Composing(Choosing):
         `keys` lists what to take, or maps it to new names. `tags` chooses and orders rows as in `take`, and
         `other_tags` gives what each is called in `other`. The columns of a DataFrame become metadata and, unless
         `targets` is False, those of numbers become targets too. `stats_from`, the same join of training data, lends
-        its statistics.
+        its statistics. A join of over 1 GB runs on the current Dask client, if `open` was given none.
         """
         import pandas as pd
 
         if isinstance(other, Facade):
-            view = other.view
+            nbytes = int(other.view.blocks.nbytes.sum())
         elif isinstance(other, pd.DataFrame | pd.Series) and on:
-            own = joining.key_pairs(on, ()).values()
-            view, keys = frame_view(self.view, pd.DataFrame(other), own, keys, targets)
+            nbytes = int(pd.DataFrame(other).memory_usage().sum())
         else:
             raise UsageError('join takes a collection, or a DataFrame and its key: dc.join(frame, on="seq_tag").')
-        both = self._of(joining.joined(self.view, view, on, keys, tags, other_tags, lent=stats_from is not None))
+        # They may be read twice, if the cluster fails.
+        tags, other_tags = (list(each) if isinstance(each, Iterator) else each for each in (tags, other_tags))
+
+        def make(ours: View) -> View:
+            if isinstance(other, Facade):
+                theirs, taken = other.view, keys
+            else:
+                theirs, taken = frame_view(ours, pd.DataFrame(other), joining.key_pairs(on, ()).values(), keys, targets)
+            return joining.joined(ours, theirs, on, taken, tags, other_tags, lent=stats_from is not None)
+
+        both = self._of(made_on_dask(make, self.view, nbytes + KEY_BYTES * len(self.view)))
         return both if stats_from is None else both.with_stats(stats_from)
 
 

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from dcdask.expressions.parse import Node
 from dcdask.pipeline import Contents, Pipeline
 from dcdask.pipeline.model import PROVENANCE, TRAIN
 from dcdask.view.blocks import Blocks, Mixture
-from dcdask.view.matching import Keys, values_at
+from dcdask.view.matching import Index, hashes_of, values_at
 from dcdask.view.recasting import Recast
 from dcdask.view.view import View
 
@@ -38,7 +38,7 @@ def added(a: View, b: View) -> View:
         )
     require_whole_samples([a, b])
     for ours, theirs in _suspects(a, b):
-        if shared := _shared(ours, Keys.of(ours, a.row_key, "a"), Keys.of(theirs, a.row_key, "b")):
+        if shared := _shared(ours, a.row_key, _index(theirs, a.row_key)):
             raise UsageError(
                 f"Cannot add views that overlap: {shared}, are in both, and would come twice in an epoch. "
                 "Filter them out of one view."
@@ -67,15 +67,15 @@ def require_held_out(views: Mapping[str, View]) -> None:
     openings = {name: {slab.shelf.opening for slab in view.slabs} for name, view in views.items()}
 
     @functools.cache
-    def keys(name: str, split: str, key: tuple[str, ...]) -> Keys:
-        return Keys.of(views[name].split(split), key, name)
+    def index(name: str, split: str, key: tuple[str, ...]) -> Index:
+        return _index(views[name].split(split), key)
 
     for (ours, a), (theirs, b) in itertools.permutations(views.items(), 2):
         if files[ours].isdisjoint(files[theirs]) or len(openings[ours] | openings[theirs]) == 1:
             continue
         key = tuple(name for name in PROVENANCE if name in a.row_key and name in b.row_key)
         for split in (name for name in b.splits if name != TRAIN and TRAIN in a.splits):
-            if shared := _shared(a.split(TRAIN), keys(ours, TRAIN, key), keys(theirs, split, key)):
+            if shared := _shared(a.split(TRAIN), key, index(theirs, split, key)):
                 raise UsageError(
                     f"{shared}, are in the split '{TRAIN}' of '{ours}' and in '{split}' of '{theirs}', so a model "
                     "would be tested on what it was trained on. Convert both with the same `splits`, or filter "
@@ -83,12 +83,17 @@ def require_held_out(views: Mapping[str, View]) -> None:
                 )
 
 
-def _shared(view: View, ours: Keys, theirs: Keys) -> str:
-    """Says which of the view's rows, whose keys are `ours`, the other side has too. Empty for none."""
-    if not len(rows := np.flatnonzero(theirs.places(ours) >= 0)):
+def _index(view: View, key: Sequence[str]) -> Index:
+    return Index(np.concatenate([np.empty((0, 2), np.uint64), *hashes_of(view, key)]))
+
+
+def _shared(view: View, key: Sequence[str], theirs: Index) -> str:
+    """Says which of the view's rows the other side has too. Empty for none."""
+    shared = np.concatenate([np.empty(0, bool), *(theirs.places(own) >= 0 for own in hashes_of(view, key))])
+    if not shared.any():
         return ""
-    path, entry = values_at(view, ["source_file", "source_entry"], int(rows[0]))
-    return f"{len(rows):,} rows, such as entry {entry} of {path}"
+    path, entry = values_at(view, ["source_file", "source_entry"], int(shared.argmax()))
+    return f"{shared.sum():,} rows, such as entry {entry} of {path}"
 
 
 def chained(a: View, b: View) -> View:

@@ -1,145 +1,175 @@
-"""Copying rows into temporary parts in any order, with a bounded number of them in memory."""
+"""Copying rows into temporary parts in any order, with a bounded number of them in memory.
+
+A *request* asks for the row ROW of a view, to become the row PLACE of the copy. One task for each run of the view
+deals the rows that are asked for onto piles, and one for each pile sorts it into a part.
+"""
 
 import functools
 import itertools
-import operator
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dcdask.columns import Array, Columns, concatenate, offsets_of, row_count, take
-from dcdask.errors import StoreError
+from dcdask.columns import Array, Column, Columns, concatenate, offsets_of, row_count, take
 from dcdask.hashing import digest, fingerprint
 from dcdask.pipeline.contents import ROW_BYTES
 from dcdask.store.parts import Part
 from dcdask.store.storage import Storage
+from dcdask.view import dealing
+from dcdask.view.blocks import item_bytes
+from dcdask.view.dealing import INDEX_BYTES, PLACE, Dealer, Pile, shares, spans
 from dcdask.view.scratch import Scratch
 from dcdask.view.slabs import CONSTANT_FIELDS, SEVERAL, Shelf, Slab
+from dcdask.view.spilling import Fragment, Spill
 from dcdask.view.view import Read, View
 from dcdask.view.writing import Inventory, row_sizes, write_rows
 
-COPY_BYTES = 32_000_000  # in one part, and so in one task
-_INDEX_BYTES = 32  # that a task needs for each row besides its values
-WAYS = 16  # sorted runs that a pass merges
-Order = tuple[str, str, Callable[[], Columns]]  # a part's fingerprint and split, and what makes its rows
+ROW = "`wanted"
+Make = Callable[[], Columns]
+Order = tuple[str, str, Make]  # a part's fingerprint and split, and what makes its rows
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Some columns of as many blocks as a task holds."""
+
+    reads: Sequence[Read]
+    bounds: Array  # the view's number for each block's first row, and for the row after the last
+    names: Sequence[str]
+    most: int  # bytes in those columns of a row
+
+    def blocks_of(self, rows: Array) -> Array:
+        return np.searchsorted(self.bounds, rows, side="right") - 1
+
+    def holding(self, rows: Array, names: Sequence[str]) -> tuple[Columns, Array]:
+        """The blocks that hold these rows, and the rows' numbers in them."""
+        block = self.blocks_of(rows)
+        used = np.bincount(block, minlength=len(self.reads)) > 0
+        held = concatenate([slab.read(a, b, names) for slab, a, b in itertools.compress(self.reads, used)])
+        shifts = offsets_of(np.diff(self.bounds) * used) - self.bounds
+        return {name: held[name] for name in names}, rows + shifts[block]
+
+    def fill(self, requests: Columns) -> Columns:
+        return take(*self.holding(requests[ROW].values, self.names)) | {PLACE: requests[PLACE]}
+
+
+def runs_of(view: View, names: Collection[str]) -> list[Run]:
+    fields, blocks, reads = [view.fields[name] for name in names], view.blocks, list(view.reads())
+    most = 2**40 if any(each.is_list or each.is_text for each in fields) else sum(map(item_bytes, fields))
+    bounds, sizes = offsets_of(blocks.rows), np.minimum(blocks.nbytes, most * blocks.rows) + INDEX_BYTES * blocks.rows
+    return [Run(reads[span], bounds[span.start : span.stop + 1], sorted(names), most) for span in spans(sizes)]
+
+
+def ends_of(runs: Sequence[Run]) -> Array:
+    return np.array([run.bounds[-1] for run in runs], np.int64)
 
 
 def gathered(view: View, index: Array) -> View:
     """The view whose row i is row `index[i]` of this one. Its splits can be taken if each one's rows are together."""
-    if not len(index) or np.array_equal(index, np.arange(len(view))):
+    if not len(index) or (len(index) == len(view) and np.array_equal(index, np.arange(len(view)))):
         return view if len(index) else view.only(slice(0))
-    splits = np.array(list(view.splits), object)
-    numbers = split_numbers(view)[index]
-    apart = (np.diff(numbers) >= 0).all()
-    names = view.fields.keys() - {ROW_BYTES, *["split"] * bool(apart)}
-    return copied(view, index, names, splits[numbers] if apart else None).recounted()
+    numbers, splits = split_numbers(view, index), list(view.splits)
+    if (np.diff(numbers) < 0).any():
+        return copied(view, index, view.fields.keys() - {ROW_BYTES}).recounted()
+    starts = {int(row): splits[numbers[row]] for row in np.flatnonzero(np.diff(numbers, prepend=-1))}
+    return copied(view, index, view.fields.keys() - {ROW_BYTES, "split"}, starts).recounted()
 
 
-def split_numbers(view: View) -> Array:
-    """For each row, the place of its split among `view.splits`."""
+def split_numbers(view: View, rows: Array) -> Array:
+    """For each of these rows, the place of its split among `view.splits`."""
     numbers = {name: number for number, name in enumerate(view.splits)}
     of_slab = np.array([numbers.get(slab.split, 0) for slab in view.slabs], np.int16)
-    return np.repeat(of_slab[view.blocks.slab], view.blocks.rows)
+    return of_slab[view.blocks.slab][np.searchsorted(np.cumsum(view.blocks.rows), rows, side="right")]
 
 
-def copied(view: View, index: Array, names: Collection[str], splits: Array | None = None) -> View:
-    """These columns of the rows `index`, in slabs without steps. The block table does not count their classes.
-
-    Where a part would take a few rows from each of many blocks, this is a merge sort: the first pass sorts each
-    run of the view by destination, and each further pass merges `WAYS` runs.
-    """
-    sizes = view.read([ROW_BYTES])[ROW_BYTES].values + _INDEX_BYTES
-    runs, sizes, merged = (offsets_of(sizes) // COPY_BYTES)[index], sizes[index], 1
-    while runs.max() // merged > runs.min() // merged and _is_scattered(view, index, sizes):
-        order = np.argsort(runs // merged, kind="stable")
-        view = _pass(view, index[order], sizes[order], names, None, merged > 1)
-        index, merged = _inverse(order), merged * WAYS
-    return _pass(view, index, sizes, names, splits, merged > 1)
-
-
-def _inverse(order: Array) -> Array:
-    inverse = np.empty_like(order)
-    inverse[order] = np.arange(len(order))
-    return inverse
-
-
-def _spans(sizes: Array, splits: Array | None = None) -> list[tuple[int, int]]:
-    """The rows of each new part."""
-    ends = np.diff(offsets_of(sizes)[:-1] // COPY_BYTES) > 0
-    ends = ends if splits is None else ends | (splits[1:] != splits[:-1])
-    return list(itertools.pairwise([0, *(np.flatnonzero(ends) + 1).tolist(), len(sizes)]))
-
-
-def _blocks_of(first_rows: Array, rows: Array) -> Array:
-    return np.unique(np.searchsorted(first_rows, rows, side="right") - 1)
-
-
-def _is_scattered(view: View, index: Array, sizes: Array) -> bool:
-    """Whether copying at once would read more than two passes do."""
-    first_rows, nbytes = offsets_of(view.blocks.rows), view.blocks.nbytes
-    read = sum(nbytes[_blocks_of(first_rows, index[a:b])].sum() for a, b in _spans(sizes))
-    return bool(read > nbytes.sum() + 4 * sizes.sum())
-
-
-def _pass(view: View, index: Array, sizes: Array, names: Collection[str], splits: Array | None, spent: bool) -> View:
-    """`spent` says that the view is the result of the pass before, which nothing needs after this one."""
-    first_rows, reads = offsets_of(view.blocks.rows), list(view.reads())
-
-    def orders() -> Iterator[Order]:
-        for a, b in _spans(sizes, splits):
-            blocks = _blocks_of(first_rows, index[a:b])
-            name = fingerprint(view.identity, sorted(names), digest(index[a:b].astype("<i8").tobytes()))
-            rows = functools.partial(_picked, [reads[n] for n in blocks], first_rows[blocks], index[a:b], names)
-            yield name, "" if splits is None else splits[a], rows
-
-    result = _written(view, orders())
-    if spent:
-        view.executor.call(operator.methodcaller("delete", "parts"), view.slabs[0].shelf.storage)
-    return result
-
-
-def _picked(reads: Sequence[Read], first_rows: Array, index: Array, names: Collection[str]) -> Columns:
-    """The rows `index`, from the blocks that start at `first_rows`."""
-    order = np.argsort(index, kind="stable")
-    rising = index[order]
-    wanted = np.split(rising, np.searchsorted(rising, first_rows[1:]))
-    columns = concatenate(
-        [
-            _take(slab.read(start, stop, names), rows - first)
-            for (slab, start, stop), rows, first in zip(reads, wanted, first_rows, strict=True)
-        ]
+def copied(view: View, index: Array, names: Collection[str], splits: dict[int, str] | None = None) -> View:
+    """These columns of the rows `index`. `splits` names the split that starts at each of some rows of the copy."""
+    runs = runs_of(view, names)
+    numbers = np.searchsorted(ends_of(runs), index, side="right")
+    places = np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers))[:-1])
+    requests: Iterable[tuple[Run, Make]] = (
+        (run, functools.partial(dict, {ROW: Column(index[own[span]]), PLACE: Column(own[span])}))
+        for run, own in zip(runs, places, strict=False)
+        for span in spans(np.full(len(own), 2 * INDEX_BYTES))
     )
-    return _take({name: columns[name] for name in sorted(names)}, _inverse(order))
+    name = fingerprint(view.identity, sorted(names), digest(index.astype("<i8").tobytes()))
+    with scratch_for(view) as scratch:
+        return served(view, scratch, requests, len(index), runs[0].most, name, splits)
 
 
-def _take(columns: Columns, rows: Array) -> Columns:
-    """A few at a time, so that the numbers of their lists' elements stay in the CPU's cache."""
-    if (np.diff(rows) == 1).all():
-        return take(columns, slice(rows[0], rows[-1] + 1))
-    longest = max(len(column.values) for column in columns.values())
-    pieces = 1 + len(rows) * longest // row_count(columns) // 65_536
-    return concatenate([take(columns, piece) for piece in np.array_split(rows, pieces)])
+def served(
+    view: View,
+    scratch: Scratch,
+    requests: Iterable[tuple[Run, Make]],
+    rows: int,
+    most: int,
+    name: str,
+    splits: dict[int, str] | None = None,
+) -> View:
+    """The copy that has these requests' rows, in slabs without steps. Its block table does not count their classes."""
+    splits = splits or {0: ""}
+    nbytes = rows * (min(view.blocks.nbytes.sum() / len(view), most) + INDEX_BYTES)
+    dealer = Dealer(scratch.storage, 0, rows, shares(nbytes), list(splits)[1:])
+    spills = view.executor.stream(functools.partial(deal_rows, dealer), requests)
+    orders = (
+        (
+            fingerprint(name, pile.low),
+            splits[max(start for start in splits if start <= pile.low)],
+            functools.partial(_sorted, pile.low, [*itertools.chain(*pile.batches())]),
+        )
+        for pile in dealer.piles(view.executor, itertools.chain.from_iterable(spills), _pieces)
+    )
+    copy = _written(view, scratch, orders)
+    dealing.delete(view.executor, scratch.storage)
+    return copy
+
+
+def _pieces(pile: Pile) -> int:
+    return count if (count := shares(pile.weight)) > 2 else 1
+
+
+def deal_rows(dealer: Dealer, job: tuple[Run, Make]) -> list[Spill]:
+    """Where the rows are about in order already, only the requests are dealt, and each part's task reads its rows."""
+    run, requests = job[0], job[1]()
+    order = np.argsort(requests[PLACE].values)
+    rows, places = requests[ROW].values[order], requests[PLACE].values[order]
+    turns = np.count_nonzero(np.diff(run.blocks_of(rows)) | np.diff(places // dealer.width))
+    if turns < 2 * len(run.reads):
+        sizes = np.minimum(take(*run.holding(rows, [ROW_BYTES]))[ROW_BYTES].values, run.most)
+        return [dealer.deal({ROW: Column(rows), PLACE: Column(places), ROW_BYTES: Column(sizes)}, run.fill)]
+    held, rows = run.holding(rows, run.names)
+    shared = spans(row_sizes(held)[rows], 2)  # a row may be asked for many times
+    return [dealer.deal(take(held, rows[span]) | {PLACE: Column(places[span])}) for span in shared]
+
+
+def _sorted(low: int, fragments: Sequence[Fragment]) -> Columns:
+    columns = dealing.loaded(fragments)
+    places = columns.pop(PLACE).values - low
+    if (places[1:] > places[:-1]).all():
+        return columns
+    order = np.empty_like(places)
+    order[places] = np.arange(len(places))
+    return take(columns, order)
 
 
 def of_columns(like: View, columns: Columns, name: str) -> View:
     """Rows in memory, written to where `like` reads. `name` stands for their values."""
-    spans = _spans(row_sizes(columns) + _INDEX_BYTES)
-    return _written(
-        like, ((fingerprint(name, a), "", functools.partial(dict, take(columns, slice(a, b)))) for a, b in spans)
+    orders: Iterable[Order] = (
+        (fingerprint(name, span.start), "", functools.partial(dict, take(columns, span)))
+        for span in spans(row_sizes(columns) + INDEX_BYTES)
     )
+    with scratch_for(like) as scratch:
+        return _written(like, scratch, orders)
 
 
-def _written(like: View, orders: Iterable[Order]) -> View:
-    shelf = like.slabs[0].shelf
-    beside = shelf.scratch.shared if shelf.scratch else f"{shelf.storage.url}/scratch"
-    scratch = Scratch(like.executor, beside)
-    try:
-        made = list(like.executor.stream(functools.partial(copy_rows, scratch.storage), enumerate(orders)))
-    except StoreError as error:
-        if scratch.storage.url in str(error):
-            error.args = (f"{error} It is temporary: to have it elsewhere, set DCDASK_SCRATCH to a folder.",)
-        raise
+def scratch_for(view: View) -> Scratch:
+    shelf = view.slabs[0].shelf
+    return Scratch(view.executor, shelf.scratch.shared if shelf.scratch else f"{shelf.storage.url}/scratch")
+
+
+def _written(like: View, scratch: Scratch, orders: Iterable[Order]) -> View:
+    made = list(like.executor.stream(functools.partial(copy_rows, scratch.storage), enumerate(orders)))
     inventory = Inventory.merge([inventory for _, _, inventory in made])
     shelf = Shelf(scratch.storage, scratch.storage.url, inventory.fields, (), scratch)
     slabs = [Slab(shelf, part, SEVERAL, SEVERAL, split) for part, split, _ in made]

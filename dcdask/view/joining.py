@@ -3,7 +3,7 @@
 The other view's rows are copied into the order of ours. Ours stay where they are, and a step reads the copy with them.
 """
 
-import functools
+import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,12 +11,13 @@ import numpy as np
 
 from dcdask.columns import Array, Column, Columns, concatenate, offsets_of
 from dcdask.errors import UsageError, listing
-from dcdask.hashing import digest, fingerprint
+from dcdask.hashing import fingerprint
 from dcdask.pipeline.contents import ROW_BYTES
 from dcdask.pipeline.model import TRAIN
 from dcdask.pipeline.outputs import outputs
-from dcdask.view.gathering import copied, split_numbers
+from dcdask.view.gathering import runs_of, scratch_for, served
 from dcdask.view.matching import Keys, Tags, key_column
+from dcdask.view.pairing import Side, paired
 from dcdask.view.pooling import pooled_columns
 from dcdask.view.recasting import Recast
 from dcdask.view.schemas import Renaming, Schema, keys_of, renaming, slots
@@ -35,8 +36,9 @@ class Attach(Step):
 
     name: str
     names: frozenset[str]
-    first: int
-    counts: Array  # how many of those rows come from each of the part's rows, from `first` on
+    before: Slab  # which gives those rows
+    starts: Array  # the part's row at which each of its blocks starts
+    skips: Array  # how many rows come from the blocks before each, and from all
     pieces: Sequence[tuple[Slab, int, int]]
 
     @property
@@ -52,11 +54,20 @@ class Attach(Step):
     def __call__(self, columns: Columns, names: Collection[str]) -> Columns:
         rows, added = columns[PART_ROW].values, self._added(names) | ({ROW_BYTES} & {*names})
         if added:
-            theirs = self._read(int(self.counts[: rows[0] - self.first].sum()) if len(rows) else 0, len(rows), added)
+            theirs = self._read(self._skip(rows) if len(rows) else 0, len(rows), added)
             if ROW_BYTES in added:
                 theirs[ROW_BYTES] = Column(theirs[ROW_BYTES].values + columns[ROW_BYTES].values)
             columns = columns | theirs
         return {name: columns[name] for name in names}
+
+    def _skip(self, rows: Array) -> int:
+        """How many rows come before these. Where they are only some of a block's, that block is counted again."""
+        block = int(np.searchsorted(self.starts, rows[0], side="right")) - 1
+        start, (skip, end) = int(self.starts[block]), self.skips[block : block + 2].tolist()
+        is_whole = len(rows) == end - skip and np.searchsorted(self.starts, rows[-1], side="right") == block + 1
+        if is_whole or start == rows[0]:
+            return int(skip)
+        return int(skip) + len(self.before.read(start, int(rows[0]), [PART_ROW])[PART_ROW])
 
     def _read(self, skip: int, rows: int, names: Collection[str]) -> Columns:
         found: list[Columns] = []
@@ -89,36 +100,28 @@ def joined(
         a, places = taken(a, next(iter(pairs)), tags)
     if other_tags is None:
         _check_comparable(a, b, ours, theirs)
-        index = _matched(Keys.of(a, ours, _OURS), b, theirs)
+        side = Side(a, ours, _OURS)
     else:
         own = Keys.listed(other_tags, b.fields[theirs[0]], "other_tags")
         if len(own.hashes) != (count := places.max(initial=-1) + 1):
             raise UsageError(f"There are {count:,} tags and {len(own.hashes):,} other_tags. Give one for each tag.")
-        index = _matched(own[places], b, theirs)
+        side = Side(a, own[places], own.where)
     if (learnt := [] if lent else _learnt_inputs(b, names)) and a.is_divided:
         raise UsageError(
             f"This is one side of a random split or a fold, and the statistics of {listing(learnt)} may have seen the "
             "other side. Join first and split afterwards, or give `stats_from`."
         )
-    if not learnt or _keeps_statistics(a, b, index):
-        return _attached(a, b, index, names)
+    both, train_alike = _attached(side, Side(replace(b, executor=a.executor), theirs, _THEIRS), names)
+    if not learnt or _keeps_statistics(a, b, train_alike):
+        return both
     if TRAIN not in a.splits:
         raise UsageError(
-            f"The two collections are split differently, so {listing(learnt)} must be normalised by the training rows "
-            "of the join, and there are none here. Join first and pick the split afterwards; or, for test data, "
+            f"The two collections may be split differently, so {listing(learnt)} must be normalised by the training "
+            "rows of the join, and there are none here. Join first and pick the split afterwards; or, for test data, "
             "give the join of the training data as `stats_from`."
         )
-    both = _attached(a, b, index, names)
     measured = both.split(TRAIN).measured().inputs
     return both.with_stats(replace(both.stats, inputs=both.stats.inputs | {key: measured[key] for key in learnt}))
-
-
-def _matched(own: Keys, b: View, stored: Sequence[str]) -> Array:
-    """For each of our keys, the row of `b` that has it."""
-    available = Keys.of(b, stored, _THEIRS)
-    index = available.places(own, "Join on more columns, or filter the repeats out.")
-    own.require_in(available, index >= 0, "Filter them out, or list the rows to keep in `tags`.")
-    return index
 
 
 def _learnt_inputs(b: View, names: Mapping[str, str]) -> list[str]:
@@ -130,14 +133,12 @@ def _learnt_inputs(b: View, names: Mapping[str, str]) -> list[str]:
     ]
 
 
-def _keeps_statistics(a: View, b: View, index: Array) -> bool:
+def _keeps_statistics(a: View, b: View, train_alike: bool) -> bool:
     """Whether those of `b` have seen no row that `a` holds out, and are those that its training rows get."""
     if a.pipeline.split_names == [TRAIN] or not len(a) or (TRAIN in a.splits and TRAIN not in b.pipeline.split_names):
         return True
-    if a.pipeline.splits != b.pipeline.splits:
-        return False
-    ours, theirs = (np.array([name == TRAIN for name in view.splits])[split_numbers(view)] for view in (a, b))
-    return np.array_equal(ours, theirs[index])  # equal `splits` may hash other files or other tags
+    # Equal `splits` may hash other files or other tags, and test data does not tell how its parent was split.
+    return a.pipeline.splits == b.pipeline.splits and TRAIN in a.pipeline.split_names and train_alike
 
 
 def key_pairs(on: On, default: Sequence[str]) -> dict[str, str]:
@@ -170,7 +171,9 @@ def _chosen(a: View, b: View, keys: Renaming | None, on: Collection[str]) -> dic
     return names
 
 
-def _attached(a: View, b: View, index: Array, names: Mapping[str, str]) -> View:
+def _attached(side: Side, other: Side, names: Mapping[str, str]) -> tuple[View, bool]:
+    """The join, and whether it pairs training rows with training rows alone."""
+    a, b = side.view, other.view
     schema = Schema(a)
     labels = bool(b.pipeline.labels) and names.get("label") == "label" and not a.pipeline.labels
     own = {old: new for old, new in names.items() if old != "label" or not b.pipeline.labels}
@@ -206,32 +209,32 @@ def _attached(a: View, b: View, index: Array, names: Mapping[str, str]) -> View:
     slabs = a.slabs
     if renamed := {new: old for new, old in ours.items() if new != old}:
         slabs = [slab.then(Recast({}, renamed)) for slab in slabs]
+    train_alike = True
     if len(a):
         step = Recast({}, theirs)
-        b = replace(b, slabs=[slab.then(step) for slab in b.slabs], executor=a.executor)
-        name = fingerprint("join", a.identity, b.identity, digest(index.astype("<i8").tobytes()))
-        slabs = _with_steps(replace(a, slabs=slabs), copied(b, index, theirs.keys()), name, frozenset(theirs))
+        types = dict(b.fields) | {new: fields[new] for new in theirs}
+        b = replace(b, fields=types, slabs=[slab.then(step) for slab in b.slabs])
+        with scratch_for(b if len(b) else a) as scratch:
+            requests, found = paired(side, other, runs := runs_of(b, theirs), scratch.storage)
+            name = fingerprint("join", a.identity, b.identity, found.checksum)
+            copy = served(b, scratch, requests, len(a), runs[0].most, name)
+        slabs, train_alike = _with_steps(replace(a, slabs=slabs), copy, name, frozenset(theirs)), found.train_alike
     classes = b.classes if labels else a.classes
-    return recut(replace(a, pipeline=pipeline, classes=classes, fields=fields, slabs=slabs, stats=stats).recounted())
+    both = replace(a, pipeline=pipeline, classes=classes, fields=fields, slabs=slabs, stats=stats)
+    return recut(both.recounted()), train_alike
 
 
 def _with_steps(a: View, copy: View, name: str, names: frozenset[str]) -> list[Slab]:
     """The slabs of `a`, each with the step that reads its rows of the copy."""
-    part_rows, slabs = a.scan(functools.partial(_values, PART_ROW), [PART_ROW]), list(a.slabs)
+    slabs, bounds = list(a.slabs), offsets_of(a.blocks.rows)
     edges = offsets_of(np.bincount(copy.blocks.slab, copy.blocks.rows).astype(np.int64))
-    changes = np.flatnonzero(np.diff(a.blocks.slab, prepend=-1, append=-1))
-    low = 0
-    for number, blocks in zip(a.blocks.slab[changes[:-1]], np.diff(changes), strict=True):
-        rows = np.concatenate([next(part_rows) for _ in range(blocks)])
-        high, counts = low + len(rows), np.bincount(rows - rows[0])
+    for first, last in itertools.pairwise(np.flatnonzero(np.diff(a.blocks.slab, prepend=-1, append=-1))):
+        slab, low, high = slabs[number := a.blocks.slab[first]], bounds[first], bounds[last]
         pieces = [
             (copy.slabs[n], int(max(low, edges[n]) - edges[n]), int(min(high, edges[n + 1]) - edges[n]))
             for n in range(np.searchsorted(edges, low, side="right") - 1, np.searchsorted(edges, high))
         ]
-        step = Attach(name, names, int(rows[0]), counts.astype(np.min_scalar_type(counts.max())), pieces)
-        slabs[number], low = slabs[number].then(step), high
+        slabs[number] = slab.then(
+            Attach(name, names, slab, a.blocks.start[first:last], bounds[first : last + 1] - low, pieces)
+        )
     return slabs
-
-
-def _values(name: str, columns: Columns) -> Array:
-    return columns[name].values

@@ -1,16 +1,14 @@
 """Finding rows by the values of key columns."""
 
 import functools
-import hashlib
-import itertools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from dcdask.columns import Array, Columns, Field, offsets_of
+from dcdask.columns import Array, Columns, Field, encoded, offsets_of
 from dcdask.errors import DataError, UsageError, listing
 from dcdask.hashing import row_hash
 from dcdask.pipeline.outputs import stored_name
@@ -20,6 +18,48 @@ Tags = Iterable[Any] | str | os.PathLike[str]
 _EXAMPLES = 3
 
 
+class Index:
+    """Finds lines among `hashes`. `firsts` has, for each of those, the first line that equals it."""
+
+    def __init__(self, hashes: Array) -> None:
+        bits = (2 * len(hashes) + 1).bit_length()
+        self._hashes, self._slots = np.ascontiguousarray(hashes), np.full(2**bits, -1, np.int32 if bits < 32 else int)
+        odd = np.frombuffer(os.urandom(16), np.uint64) | np.uint64(1)  # so that no choice of keys makes it slow
+        self._factors = np.append(odd, np.uint64(64 - bits))
+        self.firsts = self._probe(self._hashes, insert=True)
+
+    def places(self, wanted: Array) -> Array:
+        """The first line that equals each of these, or -1."""
+        return self._probe(np.array(wanted, order="C"), insert=False)
+
+    def _probe(self, wanted: Array, insert: bool) -> Array:
+        from dcdask.view.kernels import probe
+
+        probe(self._hashes, self._factors, self._slots, int(insert), wanted, found := np.empty(len(wanted), np.int64))
+        return found
+
+
+@dataclass(frozen=True)
+class Faults:
+    """How many keys are at fault, and the first rows that have one."""
+
+    count: int
+    rows: list[int]
+
+    @classmethod
+    def of(cls, rows: Array) -> Self:
+        """From a row for each key."""
+        return cls(len(rows), np.sort(rows)[:_EXAMPLES].tolist())
+
+    def __add__(self, other: Self) -> "Faults":
+        return Faults(self.count + other.count, sorted(self.rows + other.rows)[:_EXAMPLES])
+
+    def refuse(self, fault: str, value: Callable[[int], tuple[Any, ...]], advice: str) -> None:
+        if self.count:
+            examples = listing(repr(key[0] if len(key) == 1 else key) for key in map(value, self.rows))
+            raise DataError(f"{self.count:,} key(s) {fault}, such as {examples}. {advice}")
+
+
 @dataclass(frozen=True, eq=False)
 class Keys:
     """The 128-bit hash of each key, as a line of two words, and a way back to its values for messages."""
@@ -27,12 +67,6 @@ class Keys:
     hashes: Array
     value: Callable[[int], tuple[Any, ...]]
     where: str
-
-    @classmethod
-    def of(cls, view: View, stored: Sequence[str], where: str) -> Self:
-        hashes = view.scan(functools.partial(_hash_rows, stored), stored)
-        whole = np.concatenate([np.empty((0, 2), np.uint64), *hashes])
-        return cls(whole, functools.partial(values_at, view, stored), where)
 
     @classmethod
     def listed(cls, tags: Tags, like: Field, where: str) -> Self:
@@ -49,45 +83,6 @@ class Keys:
     def __getitem__(self, rows: Array) -> "Keys":
         return Keys(self.hashes[rows], lambda row: self.value(rows[row]), self.where)
 
-    def _examples(self, rows: Array) -> str:
-        values = [self.value(int(row)) for row in rows[:_EXAMPLES]]
-        return listing(repr(value[0] if len(value) == 1 else value) for value in values)
-
-    def require_in(self, other: "Keys", found: Array, advice: str) -> None:
-        if not found.all():
-            absent = np.flatnonzero(~found)
-            first = np.sort(absent[np.unique(self.hashes[absent, 0], return_index=True)[1]])
-            raise DataError(
-                f"{len(first):,} key(s) of {self.where} are absent from {other.where}, such as "
-                f"{self._examples(first)}. {advice}"
-            )
-
-    def places(self, wanted: "Keys", advice: str | None = None) -> Array:
-        """Where each wanted key is among these, or -1. With `advice`, it refuses repeats among these."""
-        for salt in itertools.count():  # 64 bits sort fast: find some that tell all different keys apart
-            words = self._words(salt)
-            order = np.argsort(words)
-            rising = words[order]
-            repeats = np.flatnonzero(rising[1:] == rising[:-1])
-            if np.array_equal(self.hashes[order[repeats]], self.hashes[order[repeats + 1]]):
-                break
-        if advice and len(repeats):
-            rows = np.sort(order[repeats[np.unique(rising[repeats], return_index=True)[1]]])
-            raise DataError(
-                f"{len(rows):,} key(s) are repeated in {self.where}, such as {self._examples(rows)}. {advice}"
-            )
-        places = np.full(len(wanted.hashes), -1)
-        if len(order):
-            words = wanted._words(salt)
-            asked = np.argsort(words)  # searching in order keeps to the CPU's cache
-            places[asked] = order[np.minimum(np.searchsorted(rising, words[asked]), len(order) - 1)]
-            for ours, theirs in zip(self.hashes.T, wanted.hashes.T, strict=True):
-                places[ours[places] != theirs] = -1
-        return places
-
-    def _words(self, salt: int) -> Array:
-        return self.hashes[:, 0] + np.uint64(salt) * self.hashes[:, 1]
-
 
 def key_column(view: View, name: str) -> str:
     """The stored column that a user's key means."""
@@ -99,20 +94,27 @@ def key_column(view: View, name: str) -> str:
     return stored
 
 
-def _hash_rows(stored: Sequence[str], columns: Columns) -> Array:
+def hashes_of(view: View, stored: Sequence[str]) -> Iterator[Array]:
+    """Those of each block's keys."""
+    return view.scan(functools.partial(hash_rows, stored), stored)
+
+
+def hash_rows(stored: Sequence[str], columns: Columns) -> Array:
     return _hashes([columns[name].values for name in stored])
 
 
 def _hashes(keys: Sequence[Array]) -> Array:
-    halves = zip(*(_text_halves(key) if key.dtype == object else (key, key) for key in keys), strict=True)
+    halves = zip(*(_text_hashes(key).T if key.dtype == object else (key, key) for key in keys), strict=True)
     return np.column_stack([row_hash(own, seed) for seed, own in enumerate(halves)])
 
 
-def _text_halves(texts: Array) -> Array:
-    known = {
-        text: hashlib.blake2s(text.encode(errors="surrogateescape"), digest_size=16).digest() for text in set(texts)
-    }
-    return np.frombuffer(b"".join(map(known.__getitem__, texts)), "<u8").reshape(-1, 2).T
+def _text_hashes(texts: Array) -> Array:
+    from dcdask.view.kernels import hash_texts
+
+    changes = np.concatenate([[True], texts[1:] != texts[:-1]])[: len(texts)]  # a file's name comes in long runs
+    hashes = np.empty((np.count_nonzero(changes), 2), np.uint64)
+    hash_texts(*encoded(texts[changes]), hashes)
+    return hashes if len(hashes) == len(texts) else hashes[np.cumsum(changes) - 1]
 
 
 def values_at(view: View, stored: Sequence[str], row: int) -> tuple[Any, ...]:

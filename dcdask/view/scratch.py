@@ -12,6 +12,7 @@ import threading
 import time
 import uuid
 import weakref
+from typing import Self
 
 from dcdask.errors import StoreError
 from dcdask.execution import Executor, Threads
@@ -33,6 +34,14 @@ class Scratch:
             base, name = os.path.split(self._temporary_folder())
         self.storage = storage_at(f"{base}/{name}")
         weakref.finalize(self, _remove, executor, storage_at(base), name, os.getpid())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        """Tells the reader of an error that names this folder how to choose another."""
+        if isinstance(error, StoreError) and self.storage.url in str(error):
+            error.args = (f"{error} It is temporary: to have it elsewhere, set DCDASK_SCRATCH to a folder.",)
 
     def _temporary_folder(self) -> str:
         """It is locked for as long as this process lives, so that a later one can tell what a kill left behind."""

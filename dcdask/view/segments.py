@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dcdask.columns import Array, Column, Columns, Field, Rows, offsets_of, owners, positions
+from dcdask.columns import Array, Column, Columns, Field, Rows, Runs, offsets_of, owners, positions
 from dcdask.errors import UsageError, listing, warn
 from dcdask.hashing import fingerprint
 from dcdask.pipeline import Contents
@@ -50,9 +50,8 @@ class Segments(Step):
             if name in self.cut:
                 column = columns[name]
                 if id(column.offsets) not in pieces:
-                    pieces[id(column.offsets)] = self._elements(column, row, start)
-                elements, offsets = pieces[id(column.offsets)]
-                result[name] = Column(column.values.take(elements, axis=0), offsets, column.arrangement)
+                    pieces[id(column.offsets)] = self._runs(column, row, start)
+                result[name] = pieces[id(column.offsets)].of(column)
             elif measured_list(name) in self.cut:
                 result[name] = Column(np.clip(columns[name].values[row] - start, 0, self.size))
             elif name == START:
@@ -64,11 +63,10 @@ class Segments(Step):
                 result[name] = repeated.of(columns[START if name == self.parent else name])
         return result
 
-    def _elements(self, column: Column, row: Array, start: Array) -> tuple[Array, Array]:
+    def _runs(self, column: Column, row: Array, start: Array) -> Runs:
         assert column.offsets is not None
-        counts = np.clip(np.diff(column.offsets)[row] - start, 0, self.size)
-        offsets = offsets_of(counts)
-        return np.arange(offsets[-1]) + np.repeat(column.offsets[row] + start - offsets[:-1], counts), offsets
+        lengths = np.diff(column.offsets)[row]
+        return Runs(column.offsets[row] + np.minimum(start, lengths), np.clip(lengths - start, 0, self.size))
 
 
 def segmented(view: View, size: int, step: int, keys: Sequence[str] | None, tails: bool) -> View:

@@ -60,7 +60,7 @@ def row_sizes(columns: Columns) -> Array:
 
 def _cut(sizes: Array, start: int, stop: int) -> list[tuple[int, int]]:
     """Blocks of about equal size."""
-    cost = offsets_of(np.maximum(sizes[start:stop], BLOCK_BYTES // BLOCK_ROWS))
+    cost = offsets_of(np.maximum(sizes[start:stop], BLOCK_BYTES // BLOCK_ROWS or 1))
     edges = np.unique(np.searchsorted(cost, np.linspace(0, cost[-1], -(-cost[-1] // BLOCK_BYTES) + 1)))
     return list(itertools.pairwise((start + edges).tolist()))
 

@@ -11,7 +11,7 @@ def _small_blocks():
     """Blocks of a few rows, and temporary parts of a few dozen, so that little data takes every path."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("dcdask.view.writing.BLOCK_BYTES", 1500)
-        patch.setattr("dcdask.view.gathering.COPY_BYTES", 8000)
+        patch.setattr("dcdask.view.dealing.TASK_BYTES", 8000)
         yield
 
 

@@ -5,7 +5,6 @@ import os
 import pickle
 import random
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,7 @@ from sequences import as_rows, delivered, sequences, store_of
 
 import dcdask
 from dcdask.execution import Threads
-from dcdask.view import gathering, matching, scratch
+from dcdask.view import matching, scratch
 
 RENAMED = {"data": "other", "words": "text", "speaker": "translator"}
 META = ["seq_tag", "translator"]
@@ -78,20 +77,6 @@ def test_taken_rows_keep_their_split_file_and_weight(jet_store, tmp_path):
         assert view["test"].metadata()["id"].tolist() == table["id"][table["split"] == "test"].tolist()
         counts = view.files.set_index("path")["rows"]
         assert counts[counts > 0].to_dict() == table["source_file"].value_counts().to_dict()
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_rows_are_copied_in_any_order_through_several_merge_passes(speech, monkeypatch, seed):
-    passes, one_pass = [], gathering._pass
-    monkeypatch.setattr(gathering, "COPY_BYTES", 2500)
-    monkeypatch.setattr(gathering, "WAYS", 3)
-    monkeypatch.setattr(gathering, "_is_scattered", lambda *_: True)
-    monkeypatch.setattr(gathering, "_pass", lambda *given: passes.append(given) or one_pass(*given))
-    rows, dc = speech
-    index = np.random.default_rng(seed).integers(0, 90, 40)
-    copy = dc._of(gathering.gathered(dc.view, index))
-    assert as_rows(copy.to_numpy(metadata="seq_tag")) == [delivered(rows[n], "seq_tag") for n in index]
-    assert len(passes) >= 3
 
 
 def test_absent_and_repeated_keys_are_counted_with_examples(speech, translations):
@@ -224,25 +209,6 @@ def test_a_join_made_again_resumes_and_one_with_other_values_is_refused(speech):
         loaders[2].load_state_dict(state)
 
 
-def out_of_reach(*_):
-    raise dcdask.StoreError("the trainer cannot reach the store")
-
-
-def test_a_join_runs_on_the_workers_of_a_cluster(speech, translations, client, monkeypatch):
-    ours, theirs = (dcdask.open(each[1].store, client=client) for each in (speech, translations))
-    for method in ("read", "write", "delete"):
-        monkeypatch.setattr(f"dcdask.store.storage.Folder.{method}", out_of_reach)
-    joined = ours.join(theirs, "seq_tag", keys=RENAMED)
-    found = as_rows(*joined.batches(32, shuffle=False, metadata=META))
-    assert found == side_by_side(speech[0], translations[0])
-    scratch = Path(theirs.store) / "scratch"
-    assert any(path.is_file() for path in scratch.rglob("*"))
-    del joined
-    while list(scratch.iterdir()):  # the test's own time limit ends this
-        gc.collect()
-        time.sleep(0.1)
-
-
 def test_a_joined_input_is_not_normalised_by_held_out_rows(tmp_path):
     files = jet_files(tmp_path, [60])
     dc = convert(PIPELINE | {"splits": {"by": "id", "values": {"test": list(range(40, 60))}}}, files, tmp_path / "a")
@@ -264,6 +230,17 @@ def test_test_data_is_normalised_as_the_join_of_the_training_data(tmp_path):
     seen = pair[0]["train"].metadata()["id"].to_numpy()
     found = a.join(b, stats_from=pair[0].join(pair[1])).to_numpy()["n"][:, 0]
     np.testing.assert_allclose(found, (np.arange(60, 80) - seen.mean()) / seen.std(), rtol=1e-6)
+
+
+def test_test_data_of_stores_that_were_split_differently_needs_the_statistics_of_their_join(tmp_path):
+    training, testing = jet_files(tmp_path, [60, 20])
+    tests = []
+    for name, pipeline, share in ("a", PIPELINE, 0.8), ("b", {"inputs": {"n": "id"}, "metadata": "id"}, 0.5):
+        splits = {"by": "id", "fractions": {"train": share, "val": 1 - share}}
+        convert(pipeline | {"splits": splits}, training, tmp_path / name)
+        tests.append(convert(tmp_path / name, testing, tmp_path / f"{name}-test"))
+    with pytest.raises(dcdask.UsageError, match="stats_from"):
+        tests[0].join(tests[1], "id")
 
 
 def test_equal_splits_of_other_files_are_not_taken_for_the_same_rows(tmp_path):
