@@ -1,5 +1,6 @@
 """What each service provides."""
 
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -32,7 +33,7 @@ class Remote(ABC):
 
     def __init__(self, url: str) -> None:
         self.url = url
-        self.server = url.split("/")[2].rpartition("@")[2]
+        self.server = re.split("[/?]", url)[2].rpartition("@")[2]
 
     @abstractmethod
     def facts(self) -> Facts: ...
@@ -66,6 +67,16 @@ class Remote(ABC):
         self._answered()
         kinds = {404: FileNotFoundError, 410: FileNotFoundError, 412: FileExistsError}
         return kinds.get(status, PermissionError)(f"{self.server}: {cause}")
+
+    def _tls_failure(self, error: Exception, variable: str) -> OSError:
+        """The libraries report a connection that was cut as they do a wrong certificate."""
+        if "EOF occurred" in str(error):
+            return self._unreachable("it closed the connection")
+        return PermissionError(f"{self.server}: TLS failed; {variable} names whom to trust")
+
+    def _check_range(self, content_range: str, start: int) -> None:
+        if not content_range.startswith(f"bytes {start}-"):
+            raise self._unreachable("it answered with other bytes than those asked for")
 
 
 def together(request: Callable[[A], R], items: Sequence[A]) -> list[R]:

@@ -36,8 +36,8 @@ class HttpFile(Remote):
                 if answer.status_code not in (200, 206, 416):
                     raise self._refusal(answer.status_code, f"{answer.status_code} {answer.reason}")
                 yield answer
-        except errors.SSLError:
-            raise PermissionError(f"{self.server}: TLS failed; REQUESTS_CA_BUNDLE names whom to trust") from None
+        except errors.SSLError as error:
+            raise self._tls_failure(error, "REQUESTS_CA_BUNDLE") from None
         except (errors.ConnectionError, errors.Timeout, errors.ChunkedEncodingError) as error:
             raise self._unreachable(type(error).__name__) from None
         except errors.RequestException as error:
@@ -62,8 +62,7 @@ class HttpFile(Remote):
         with self._get(f"{start}-{start + size - 1}") as answer:
             if answer.status_code == 416:
                 return b""
-            if not answer.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
-                raise self._unreachable("it answered with other bytes than those asked for")
+            self._check_range(answer.headers.get("Content-Range", ""), start)
             return b"".join(answer.iter_content(2**20))
 
     def copy_to(self, file: BinaryIO) -> None:

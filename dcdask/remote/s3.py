@@ -1,21 +1,27 @@
 """S3, through botocore, which finds endpoint, region and credentials as every AWS tool does."""
 
 import contextlib
+import copy
 import errno
 import functools
 import os
 import re
 import threading
+import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from dcdask.errors import UsageError
 from dcdask.extras import require
 from dcdask.remote.base import ANSWER_SECONDS, CONNECT_SECONDS, CONNECTIONS, Facts, Remote
 
-_SETTINGS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_PROFILE", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+_SETTINGS = ["AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_DEFAULT_REGION", "AWS_PROFILE"]
+_SETTINGS += ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"]
+_SIGNED_SECONDS = 240  # Amazon takes a signed request for five minutes at least
 _TRY_AGAIN = {"ConditionalRequestConflict", "OperationAborted", "RequestTimeout", "SlowDown"}
 _locks: dict[int, threading.Lock] = {}
+_sending = threading.local()
 
 
 def _client() -> Any:
@@ -39,7 +45,47 @@ def _new_client(*_: object) -> Any:
         response_checksum_validation="when_required",
         signature_version=None if session.get_credentials() else UNSIGNED,
     )
-    return session.create_client("s3", config=config)
+    client = session.create_client("s3", config=config)
+    client.meta.events.register("before-send.s3.GetObject", _add_range)
+    return client
+
+
+@dataclass
+class _Get:
+    """The GET of one object. botocore takes longer to make a request than a megabyte takes to arrive, so the request
+    is kept, and sent again for other ranges: as in a presigned URL, the range is no part of what is signed.
+    """
+
+    client: Any
+    bucket: str
+    key: str
+    signed: Any = None
+
+    def __call__(self, span: dict[str, str]) -> tuple[str | None, bytes]:
+        """The answer's Content-Range and body."""
+        if request := copy.copy(self.signed):
+            from botocore.response import StreamingBody
+
+            request.headers = {name: value for name, value in request.headers.items() if name != "Range"} | span
+            answer = self.client._endpoint.http_session.send(request)
+            body = StreamingBody(answer.raw, answer.headers.get("Content-Length")).read()
+            if answer.status_code in (200, 206):
+                return answer.headers.get("Content-Range"), body
+        self.signed = None  # only botocore can explain a refusal, follow a redirect or renew credentials
+        _sending.span = span
+        answer = self.client.get_object(Bucket=self.bucket, Key=self.key)
+        self.signed = _sending.request
+        return answer.get("ContentRange"), answer["Body"].read()
+
+
+def _add_range(request: Any, **_: object) -> None:
+    request.headers.update(_sending.span)
+    _sending.request = request
+
+
+@functools.lru_cache(maxsize=4096)
+def _recent_get(client: Any, bucket: str, key: str, period: float) -> _Get:
+    return _Get(client, bucket, key)
 
 
 class S3Object(Remote):
@@ -55,7 +101,7 @@ class S3Object(Remote):
 
     @contextlib.contextmanager
     def _asking(self) -> Iterator[Any]:
-        errors = require("botocore.exceptions", "s3")
+        errors, transport = require("botocore.exceptions", "s3"), require("urllib3.exceptions", "s3")
         try:
             yield _client()
         except errors.ClientError as error:
@@ -67,8 +113,13 @@ class S3Object(Remote):
                 raise OSError(errno.ERANGE, cause) from None
             raise self._refusal(503 if code in _TRY_AGAIN else status, cause) from None
         except errors.SSLError as error:
-            raise PermissionError(str(error)) from None
-        except (errors.ConnectionError, errors.HTTPClientError, errors.IncompleteReadError) as error:
+            raise self._tls_failure(error, "AWS_CA_BUNDLE") from None
+        except (
+            errors.ConnectionError,
+            errors.HTTPClientError,
+            errors.IncompleteReadError,
+            transport.HTTPError,
+        ) as error:
             raise self._unreachable(error) from None
         except (errors.BotoCoreError, ValueError) as error:  # a wrong profile, endpoint or region
             raise PermissionError(str(error)) from None
@@ -86,11 +137,13 @@ class S3Object(Remote):
         span = {"Range": f"bytes={start}-{start + size - 1 if size else ''}"} if start or size else {}
         try:
             with self._asking() as client:
-                return client.get_object(Bucket=self.bucket, Key=self.key, **span)["Body"].read()[:size]
+                given, data = _recent_get(client, self.bucket, self.key, time.monotonic() // _SIGNED_SECONDS)(span)
         except OSError as error:
             if error.errno != errno.ERANGE:
                 raise
             return b""
+        self._check_range(given or "bytes 0-", start)
+        return data[:size]
 
     def put(self, data: bytes) -> None:
         with self._asking() as client:

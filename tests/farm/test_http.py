@@ -4,6 +4,7 @@ import collections
 import http.server
 import os
 import random
+import socket
 import threading
 import time
 
@@ -14,7 +15,7 @@ from helpers import PIPELINE, convert, jet_files, jets, write_root
 from real_services import aws_variables
 
 from dcdask.errors import DataError, StoreError, UsageError
-from dcdask.remote import base, pages
+from dcdask.remote import base, pages, remote_at
 from dcdask.remote.cache import Cache
 from dcdask.sources import access
 from dcdask.store.storage import storage_at
@@ -59,6 +60,17 @@ def server(tmp_path, monkeypatch):
         yield server
         server.shutdown()
     base._outages.clear()
+
+
+@pytest.fixture
+def as_s3(server, monkeypatch):
+    """An object on the server, which stands in for S3."""
+    monkeypatch.delenv("AWS_PROFILE", raising=False)
+    for name, value in aws_variables(server.server_port).items():
+        monkeypatch.setenv(name, value)
+    (server.folder / "test").mkdir()
+    (server.folder / "test" / "digits").write_bytes(b"0123456789")
+    return remote_at("s3://test/digits")
 
 
 @pytest.mark.parametrize("has_ranges", [True, False])
@@ -148,12 +160,39 @@ def test_the_cache_keeps_to_its_size_and_drops_the_damaged_and_the_old(tmp_path,
     assert not held()
 
 
-def test_an_s3_server_that_ignores_conditions_is_refused(server, monkeypatch):
-    monkeypatch.delenv("AWS_PROFILE", raising=False)
-    for name, value in aws_variables(server.server_port).items():
-        monkeypatch.setenv(name, value)
+def test_an_s3_server_that_ignores_conditions_is_refused(as_s3):
     with pytest.raises(StoreError, match="ignores If-None-Match"):
         storage_at("s3://test/store").create("zarr.json", b"{}")
+
+
+def test_an_s3_server_that_ignores_ranges_gives_no_wrong_bytes(server, as_s3):
+    server.has_ranges = False
+    assert as_s3.read(0, 2) == b"01"
+    with pytest.raises(ConnectionError, match="other bytes"):
+        as_s3.read(5, 2)
+
+
+def test_a_signed_request_that_is_refused_later_is_signed_anew(server, as_s3):
+    server.faults += [None, None, 403, None, "cut"]
+    assert [as_s3.read(start, 2) for start in (0, 3, 6)] == [b"01", b"34", b"67"]
+    with pytest.raises(ConnectionError):
+        as_s3.read(1, 2)
+
+
+@pytest.mark.parametrize("url", ["https://127.0.0.1:{}?token=hidden", "s3://test/a"])
+def test_a_tls_connection_that_is_cut_may_be_tried_again(url, as_s3, monkeypatch):
+    def hang_up():
+        with listener.accept()[0] as connection:
+            connection.recv(2**16)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):
+            monkeypatch.setenv(name, f"https://127.0.0.1:{port}")
+        threading.Thread(target=hang_up, daemon=True).start()
+        with pytest.raises(ConnectionError) as caught:
+            remote_at(url.format(port)).facts()
+    assert "hidden" not in str(caught.value)
 
 
 @pytest.mark.parametrize("url", ["simplecache::file://a.root", "reference://a.root", "s3://me:hidden@bucket/a.root"])

@@ -2,11 +2,13 @@
 
 import concurrent.futures
 import functools
+import itertools
 import json
 import multiprocessing
 import pickle
 import threading
 
+import botocore.auth
 import botocore.session
 import numpy as np
 import pytest
@@ -183,6 +185,32 @@ def test_the_cache_spares_the_server_and_hides_no_damage(place, tmp_path, monkey
     storage.replace(shard, bytes(sizes[shard]))
     with pytest.raises(DamagedStoreError):
         dcdask.open(store).to_numpy()
+
+
+def test_an_epoch_asks_once_for_each_small_file_and_a_new_opening_sees_damage(
+    place, tmp_path, monkeypatch, small_blocks
+):
+    convert(PIPELINE, jet_files(tmp_path, [150, 160]), store := f"{place}/out.zarr")
+    read, asked = S3Object.read, []
+    monkeypatch.setattr(S3Object, "read", lambda self, *span: asked.append(self.url) or read(self, *span))
+    assert sorted(ids(dcdask.open(store).batches(16, shuffle=True, metadata="id"))) == list(range(310))
+    of_parts = [url for url in asked if "/parts/" in url]
+    assert len(of_parts) == len(set(of_parts)) > 10
+    S3Object(next(url for url in of_parts if "/c." in url)).put(b"damaged")
+    with pytest.raises(DamagedStoreError):
+        list(dcdask.open(store).batches(16, shuffle=True, metadata="id"))
+
+
+def test_any_range_of_a_parts_file_is_right_and_is_signed_once(place, monkeypatch):
+    storage, rng, signed = storage_at(place), np.random.default_rng(0), []
+    add_auth = botocore.auth.S3SigV4Auth.add_auth
+    monkeypatch.setattr(botocore.auth.S3SigV4Auth, "add_auth", lambda *own: signed.append(add_auth(*own)))
+    for length in (0, 2**18 - 1, 2**18, 2**18 + 1, 600_000):
+        storage.replace(key := f"parts/a/b/{ODD}{length}", data := rng.bytes(length))
+        signed.clear()
+        for start, size in itertools.product([0, 7, 2**18 - 1, 2**18, 700_000], [None, 1, 2, 300_000]):
+            assert storage.read(key, start, size) == data[start:][:size]
+    assert len(signed) < 10  # of 20 reads. One beyond the end is refused, and so is signed anew
 
 
 def test_a_forked_child_reads_too(place, tmp_path):
