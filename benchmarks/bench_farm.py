@@ -1,4 +1,4 @@
-"""The driver's cost for each of many files, and loading from S3 with a delay. The second needs root, for MinIO."""
+"""The driver's cost for each of many files, and loading through a local cluster and from S3 (which needs root)."""
 
 import asyncio
 import contextlib
@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
 
+import psutil
 from harness import CACHE, HERE, fresh, jetclass_store, peak_megabytes, race, rows_of, show
 
 import dcdask
@@ -52,6 +53,23 @@ def many_files() -> None:
     show("  CPU of driver and scheduler", 1000 * driver / FILES, "ms a file")
     show("  CPU of the workers", 1000 * workers / FILES, "ms a file")
     show("  size of the manifest", (store / "versions" / "000001.json").stat().st_size / FILES, "bytes a file")
+
+
+def local_cluster() -> None:
+    def epoch(client: object) -> tuple[int, float]:
+        before = sum(sum(worker.cpu_times()[:2]) for worker in workers)
+        rows = rows_of(dcdask.open(store, client=client).batches(512, shuffle=True))
+        return rows, sum(sum(worker.cpu_times()[:2]) for worker in workers) - before
+
+    store = jetclass_store().store
+    with dcdask.cluster({"kind": "local", "workers": 2}) as client:
+        workers = list(map(psutil.Process, client.run(os.getpid).values()))
+        timings = race({"by itself": lambda: epoch(None), "through 2 local workers": lambda: epoch(client)})
+    for name, timing in timings.items():
+        rows, theirs = timing.result
+        show(f"one shuffled epoch of jetclass, {name}", rows / timing.wall, "rows/s")
+        show("  CPU of the trainer, which also runs the scheduler", 1e6 * timing.cpu / rows, "us a row")
+        show("  CPU of the workers", 1e6 * theirs / rows, "us a row")
 
 
 def delaying_proxy(listener: socket.socket, port: int) -> None:
@@ -105,6 +123,7 @@ def from_s3() -> None:
         )
     for name, timing in timings.items():  # waiting is what is measured, so the clock is the wall's
         show(f"open and one shuffled epoch of jetclass, from {name}", timing.result / timing.wall, "rows/s")
+    show("the client's CPU from S3 over that from disk", timings["S3"].cpu / timings["disk"].cpu)
     show(
         "rate with 20 ms a request over that without",
         timings["S3"].wall / timings["S3 with 20 ms a request"].wall,
@@ -113,8 +132,8 @@ def from_s3() -> None:
 
 
 if __name__ == "__main__":
-    many_files()
-    if os.geteuid() == 0:
-        from_s3()
-    else:
-        print("Loading from S3 is left out: starting MinIO needs root.")
+    for part in many_files, local_cluster, from_s3:
+        if part is from_s3 and os.geteuid():
+            print("Loading from S3 is left out: starting MinIO needs root.")
+        elif part.__name__ in sys.argv or len(sys.argv) == 1:
+            part()

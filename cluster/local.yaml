@@ -1,4 +1,5 @@
-# Worker processes on this machine, on loopback only. `--workers N` does the same without a file.
+# Worker processes on this machine, on loopback, with keys that keep other users out.
+# `--workers N` does the same without a file.
 kind: local
 workers: 4      # left out: one for each core, 16 at most
 memory: 2GB     # for each worker, which is restarted if it needs more

@@ -72,7 +72,8 @@ def submit(
     from dcdask.execution.cluster_file import Batch, Local, load_cluster
     from dcdask.execution.farm import forwarded
     from dcdask.execution.owning import farm_of
-    from dcdask.pipeline import Pipeline, load_pipeline, shipped, yaml_text
+    from dcdask.pipeline import Pipeline, load_pipeline, shipped
+    from dcdask.pipeline.styled import styled
 
     site = load_cluster(cluster)
     if isinstance(site, Local):
@@ -89,7 +90,7 @@ def submit(
     if isinstance(site, Batch):  # its nodes see what this machine sees, so mistakes are found now
         job = Job.of(pipeline, items, store, chosen)
         job.probe([] if job.store.exists() else job.paths, False)
-    sent = {"cluster.yaml": yaml_text.dump(site.model_dump(mode="json", exclude_none=True))}
+    sent = {"cluster.yaml": styled(site.model_dump(mode="json", exclude_none=True))}
     if name is None or os.path.isfile(name):
         name, sent["pipeline.yaml"] = None, load_pipeline(pipeline).to_yaml()
     if not isinstance(site, Batch) and (name is None or name in shipped()):
@@ -99,7 +100,7 @@ def submit(
         "environment": forwarded(site),
         "functions": _registered(),
         "pipeline": name,
-        "arguments": [f"--output={os.fspath(store)}", *_flags(asdict(chosen), asdict(ConvertOptions()))],
+        "arguments": [f"--output={Store.at(store)}", *_flags(asdict(chosen), asdict(ConvertOptions()))],
         "files": items,
     }
     return farm_of(site).submit_driver("dcdask.cli.submitted", sent | {"request.json": json.dumps(request)})

@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 from unittest import mock
 
+import dask.config
 from distributed import Scheduler, Security, SpecCluster
 
 from dcdask.errors import RunError, UsageError, listing
@@ -34,6 +35,7 @@ from dcdask.execution.farm import (
     temporary_keys,
     worker_options,
 )
+from dcdask.execution.worker import scheduler_settings
 from dcdask.extras import require
 from dcdask.sizes import parse_bytes
 
@@ -43,6 +45,7 @@ _STILLBORN = 5  # jobs in a row that end without a worker, from which on the far
 _SUBMISSIONS = 25  # at most, between two looks at the work
 _COMMAND_SECONDS = 120
 _KEPT_DAYS = 30
+_FILTERS = ("SQUEUE_", "SCANCEL_")  # a user's defaults for these commands would hide jobs from them
 
 
 @dataclass
@@ -87,6 +90,7 @@ class BatchFarm(Farm[B]):
             done = subprocess.run(
                 words,
                 cwd=self.folder,
+                env={name: value for name, value in os.environ.items() if not name.startswith(_FILTERS)},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 errors="replace",
@@ -134,16 +138,20 @@ class BatchFarm(Farm[B]):
     def submit_driver(self, module: str, files: Mapping[str, str]) -> Submission:
         self._prepare(files)
         memory = parse_bytes(self.site.driver.memory, "driver.memory")
-        try:  # the module ignores the arguments that are meant for a worker
-            job = self._submit("driver", scheduler="", name="driver", cores=1, memory=memory, worker_command=module)
-        except RunError as error:
-            shutil.rmtree(self.folder)
-            raise RunError(f"The job was refused ({error}). Check `driver` in the cluster file.") from None
+        with contextlib.ExitStack() as undo:
+            undo.callback(shutil.rmtree, self.folder)
+            undo.callback(self._cancel, self._cancel_all())  # it may have been taken, and only the answer lost
+            try:  # the module ignores the arguments that are meant for a worker
+                job = self._submit("driver", scheduler="", name="driver", cores=1, memory=memory, worker_command=module)
+            except RunError as error:
+                raise RunError(f"The job was refused ({error}). Check `driver` in the cluster file.") from None
+            undo.pop_all()
         return Submission(job, str(self.folder / f"driver-{job}.log"), shlex.join(self._cancel_all()))
 
     @contextlib.contextmanager
     def scheduler(self) -> Iterator[tuple[str, Security]]:
-        site, (security, keys) = self.site, temporary_keys("jobqueue")
+        site, (security, keys) = self.site, temporary_keys()
+        dashboard = site.dashboard or "ipykernel" in sys.modules
         options = {
             "host": site.host,
             "interface": site.interface,
@@ -152,7 +160,7 @@ class BatchFarm(Farm[B]):
             "security": security,
             "allowed_failures": ALLOWED_FAILURES,
             "dashboard_address": "127.0.0.1:0",
-            "dashboard": site.dashboard or "ipykernel" in sys.modules,
+            "dashboard": dashboard,
         }
         with contextlib.ExitStack() as stack:
             self._prepare(keys)
@@ -160,13 +168,16 @@ class BatchFarm(Farm[B]):
                 stack.callback((self.folder / name).unlink, missing_ok=True)
             try:
                 spec = {"cls": Scheduler, "options": options}
-                cluster = stack.enter_context(SpecCluster({}, spec, security=security, silence_logs=logging.CRITICAL))
+                with dask.config.set(scheduler_settings(dashboard)):
+                    cluster = stack.enter_context(
+                        SpecCluster({}, spec, security=security, silence_logs=logging.CRITICAL)
+                    )
             except (OSError, RuntimeError, ValueError) as error:
                 raise RunError(
                     f"The scheduler cannot listen ({error.__cause__ or error}). Check `host`, `interface` and `port`."
                 ) from None
             stack.callback(self._cancel, self._cancel_all())
-            if options["dashboard"]:
+            if dashboard:
                 self.dashboard = f"http://127.0.0.1:{cluster.scheduler.http_server.port}/status"
             self._address = cluster.scheduler_address
             yield self._address, security
@@ -196,6 +207,8 @@ class BatchFarm(Farm[B]):
                 return
             wanted = min(wanted, len(self._jobs) + 1)
         for _ in range(min(wanted - len(self._jobs), _SUBMISSIONS)):
+            if self._closing.is_set():  # a slow queue must not delay the cancelling until a SIGKILL comes
+                break
             try:
                 self._add()
             except RunError as error:  # such as a limit on a user's jobs: those that were taken do the work

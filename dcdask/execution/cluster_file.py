@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, ValidationError, model_validator
 
-from dcdask.errors import PipelineError, UsageError, read_text, suggest
+from dcdask.errors import PipelineError, UsageError, suggest
 from dcdask.pipeline import yaml_text
 from dcdask.pipeline.schema import OneOrMany, Section, explained, refusal
 from dcdask.sizes import parse_bytes
@@ -145,7 +145,7 @@ def load_cluster(cluster: ClusterLike) -> ClusterFile:
         if isinstance(cluster, Mapping):
             return _validated(cluster, "The cluster", Path.cwd())
         path = Path(cluster).expanduser()
-        return _validated(yaml_text.parse(read_text(path, "cluster file"), str(path)), str(path), path.parent)
+        return _validated(yaml_text.read(path, "cluster file"), str(path), path.parent)
     except PipelineError as error:
         raise UsageError(str(error)) from None
 

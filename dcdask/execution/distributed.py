@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import os
 import pickle
 import queue
 import time
@@ -13,8 +14,9 @@ from concurrent.futures import CancelledError
 from typing import Any
 
 from dcdask import limits
-from dcdask.errors import RunError
+from dcdask.errors import RunError, UsageError
 from dcdask.execution.executor import A, Executor, R, in_order, task_name
+from dcdask.execution.mailboxes import Address, Mailbox
 
 _BACKLOG = 5000  # tasks that the scheduler sees at once: enough for a farm to scale by
 _TOGETHER = 100  # tasks submitted, or results fetched, in one message
@@ -23,22 +25,23 @@ _TOGETHER = 100  # tasks submitted, or results fetched, in one message
 class _Call:
     """Dask neither searches nor logs it, and the scheduler needs none of the modules that it refers to."""
 
-    def __init__(self, function: bytes, item: bytes) -> None:
-        self.function, self.item = function, item
+    def __init__(self, function: bytes, item: bytes, reply_to: Address | None) -> None:
+        self.function, self.item, self.reply_to = function, item, reply_to
 
 
 _function = functools.lru_cache(maxsize=2)(pickle.loads)  # what it has worked out serves the worker's next task too
 
 
 def _run(call: _Call) -> Any:
-    return _function(call.function)(pickle.loads(call.item))
+    result = _function(call.function)(pickle.loads(call.item))
+    return call.reply_to.post(result) if call.reply_to else result
 
 
 class Distributed(Executor):
     """`connect` gives the client. It is called when work first needs it, so an idle run starts no cluster."""
 
     def __init__(self, connect: Callable[[], Any]) -> None:
-        self._connect = connect
+        self._connect, self._process = connect, os.getpid()
         self._idle_since: float | None = None
 
     @functools.cached_property
@@ -61,13 +64,13 @@ class Distributed(Executor):
         with self._failures():
             return max(1, sum(self.client.nthreads().values()))
 
-    def _submitter(self, function: Callable[[A], R]) -> Callable[[Iterable[A]], list[Any]]:
+    def _submitter(self, function: Callable[[A], R]) -> Callable[..., list[Any]]:
         import cloudpickle
 
         name, pickled = task_name(function), cloudpickle.dumps(function)
 
-        def submit(items: Iterable[A]) -> list[Any]:
-            calls = [_Call(pickled, cloudpickle.dumps(item)) for item in items]
+        def submit(items: Iterable[A], reply_to: Address | None = None) -> list[Any]:
+            calls = [_Call(pickled, cloudpickle.dumps(item), reply_to) for item in items]
             return self.client.map(_run, calls, key=[f"{name}-{uuid.uuid4().hex}" for _ in calls]) if calls else []
 
         return submit
@@ -77,14 +80,21 @@ class Distributed(Executor):
     ) -> Generator[R, None, None]:
         pending: deque[Any] = deque()
         items, submit = iter(items), self._submitter(function)
+        mailboxes: dict[Any, Mailbox] = {}
+
+        def send(item: A) -> Any:
+            (future,) = submit([item], (mailbox := Mailbox()).address)
+            mailboxes[future] = mailbox
+            return future
+
+        def receive(future: Any) -> Any:
+            return mailboxes.pop(future).collect(self._result(future))
+
         for first in items:  # with no item, the client is never asked for
-            with self._failures(), self._cancelling(pending):
+            with self._failures(), self._cancelling(pending), contextlib.ExitStack() as stack:
+                stack.callback(mailboxes.clear)
                 yield from in_order(
-                    lambda item: submit([item])[0],
-                    self._result,
-                    itertools.chain([first], items),
-                    pending,
-                    ahead or 2 * self.width + 2,
+                    send, receive, itertools.chain([first], items), pending, ahead or 2 * self.width + 2
                 )
 
     def completed(self, function: Callable[[A], R], items: Iterable[A]) -> Generator[R, None, None]:
@@ -119,8 +129,12 @@ class Distributed(Executor):
         import asyncio
         import concurrent.futures
 
+        from distributed import Scheduler
+
+        is_here = isinstance(getattr(self.client.cluster, "scheduler", None), Scheduler)  # so passing it saves nothing
+
         async def fetch() -> Any:
-            return await self.client.gather(future, asynchronous=True)
+            return await self.client.gather(future, direct=is_here or None, asynchronous=True)
 
         fetching = asyncio.run_coroutine_threadsafe(fetch(), self.client.loop.asyncio_loop)
         try:
@@ -163,6 +177,11 @@ class Distributed(Executor):
 
     @contextlib.contextmanager
     def _failures(self) -> Iterator[None]:
+        if os.getpid() != self._process:  # the client's thread is gone, so any call would wait for ever
+            raise UsageError(
+                "A Dask client does not work in a forked process, such as a DataLoader's worker. "
+                "The cluster already reads in parallel: use num_workers=0, or open the store without `client`."
+            )
         try:
             yield
         except (Exception, CancelledError) as error:

@@ -15,12 +15,12 @@ from distributed import SchedulerPlugin, Security, WorkerPlugin
 
 from dcdask.errors import RunError
 from dcdask.execution.cluster_file import Site, seconds
-from dcdask.extras import require
 
 S = TypeVar("S", bound=Site)
 ALLOWED_FAILURES = 10  # deaths of workers under one task: on a farm, most are not the task's fault
 DEATH_TIMEOUT = 60  # seconds for which a new worker looks for its scheduler
 _TICK = 1.0
+_ANSWER_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -73,9 +73,8 @@ def forwarded(site: Site) -> dict[str, str]:
     }
 
 
-def temporary_keys(extra: str) -> tuple[Security, dict[str, str]]:
+def temporary_keys() -> tuple[Security, dict[str, str]]:
     """For this process, and as files for the others. Whoever lacks them can neither connect nor listen in."""
-    require("cryptography", extra)
     security = Security.temporary()
     return security, {"cert.pem": security.tls_worker_cert, "key.pem": security.tls_worker_key}
 
@@ -96,6 +95,7 @@ class Farm(ABC, Generic[S]):
         self.site = site
         self.name = f"dcdask-{uuid.uuid4().hex[:10]}"
         self.dashboard: str | None = None
+        self._closing = threading.Event()
         self._failure: Exception | None = None
         self._served = time.monotonic()  # when work last had a worker, or there was none to do
 
@@ -129,19 +129,18 @@ class Farm(ABC, Generic[S]):
     def supervising(self, client: Any) -> Iterator[None]:
         client.register_plugin(Forwarded(forwarded(self.site)))
         client.register_plugin(Gauge())
-        done = threading.Event()
 
         def supervise() -> None:
-            while not done.wait(_TICK) and client.scheduler:
+            while not self._closing.wait(_TICK) and client.scheduler:
                 with contextlib.suppress(OSError):  # a lost scheduler is the client's to report
-                    self._step(Load(**client.sync(client.scheduler.dcdask_load)))
+                    self._step(Load(**client.sync(client.scheduler.dcdask_load, callback_timeout=_ANSWER_SECONDS)))
 
         thread = threading.Thread(target=supervise, name="dcdask-farm", daemon=True)
         thread.start()
         try:
             yield
         finally:
-            done.set()
+            self._closing.set()
             thread.join()
 
     def _step(self, load: Load) -> None:

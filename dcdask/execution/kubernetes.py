@@ -30,9 +30,10 @@ class KubernetesFarm(Farm[Kubernetes]):
 
     @functools.cached_property
     def _api(self) -> Any:
+        errors: tuple[type[Exception], ...] = (*_errors(), ValueError, KeyError)
         try:
             return require("kr8s", "kubernetes").api(namespace=self.site.namespace)
-        except (OSError, ValueError, KeyError) as error:
+        except errors as error:
             raise RunError(
                 f"Cannot log in to Kubernetes ({error}). Check KUBECONFIG, with `kubectl get pods`."
             ) from None
@@ -47,10 +48,10 @@ class KubernetesFarm(Farm[Kubernetes]):
 
     @contextlib.contextmanager
     def _asking(self, what: str) -> Iterator[None]:
-        kr8s, httpx = require("kr8s", "kubernetes"), require("httpx", "kubernetes")
+        errors = _errors()
         try:
             yield
-        except (kr8s.ServerError, kr8s.NotFoundError, kr8s.APITimeoutError, httpx.HTTPError, OSError) as error:
+        except errors as error:
             raise RunError(
                 f"Kubernetes did not {what} ({error}). Check the cluster file, that the Dask operator is installed, "
                 "and that you have the rights in cluster/kubernetes-rbac.yaml."
@@ -78,7 +79,7 @@ class KubernetesFarm(Farm[Kubernetes]):
 
     @contextlib.contextmanager
     def scheduler(self) -> Iterator[tuple[str, Security]]:
-        security, keys = temporary_keys("kubernetes")
+        security, keys = temporary_keys()
         with contextlib.ExitStack() as stack:
             owner = self._create(pods.owner(self.site, self.name))
             stack.callback(self._delete, owner)
@@ -151,6 +152,11 @@ class KubernetesFarm(Farm[Kubernetes]):
     def _why_waiting(self) -> str:
         states = {": ".join(filter(None, _state(pod.raw))) for pod in self._pods()}
         return listing(sorted(states), 3) or "there is no Pod: is the Dask operator running, and is there quota left?"
+
+
+def _errors() -> tuple[type[Exception], ...]:
+    kr8s, httpx = require("kr8s", "kubernetes"), require("httpx", "kubernetes")
+    return kr8s.ServerError, kr8s.NotFoundError, kr8s.APITimeoutError, httpx.HTTPError, OSError
 
 
 def _state(pod: Mapping[str, Any]) -> tuple[str, str]:

@@ -9,18 +9,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from dcdask.execution.executor import usable_cores
-from dcdask.execution.worker import worker_settings
+from dcdask.execution.worker import scheduler_settings, worker_settings
 
 _MOST_WORKERS = 16  # unless asked for: a machine with more cores is likely to be shared
 
 
 @contextlib.contextmanager
 def local_cluster(workers: int | None, memory: int | None = None) -> Iterator[Any]:
-    """Single-threaded processes that listen on loopback only."""
+    """Single-threaded processes that listen on loopback only. Its keys keep out the other users of this machine."""
     import dask.config
     from distributed import LocalCluster
 
-    with dask.config.set(worker_settings()), _environment_restored(), _main_not_rerun():
+    dashboard = "ipykernel" in sys.modules
+    with dask.config.set(worker_settings() | scheduler_settings(dashboard)), _environment_restored(), _main_not_rerun():
         with _environment_restored():
             cluster = LocalCluster(
                 n_workers=workers or min(usable_cores(), _MOST_WORKERS),
@@ -28,9 +29,10 @@ def local_cluster(workers: int | None, memory: int | None = None) -> Iterator[An
                 memory_limit=memory or "auto",
                 processes=True,
                 host="127.0.0.1",
+                security=True,
                 dashboard_address="127.0.0.1:0",
                 worker_dashboard_address=None,
-                scheduler_kwargs={"dashboard": "ipykernel" in sys.modules},
+                scheduler_kwargs={"dashboard": dashboard},
                 silence_logs=logging.CRITICAL,
             )
         with cluster:

@@ -11,7 +11,7 @@ from typing import Any
 from distributed import Client
 
 from dcdask.errors import RunError
-from dcdask.execution.cluster_file import ClusterFile, HTCondor, Kubernetes, Local, Slurm
+from dcdask.execution.cluster_file import Batch, ClusterFile, HTCondor, Kubernetes, Local, Slurm
 from dcdask.execution.farm import Farm
 from dcdask.execution.kubernetes import KubernetesFarm
 from dcdask.execution.local import local_cluster
@@ -35,7 +35,13 @@ class OwningClient(Client):
     def dashboard_link(self) -> Any:
         return self.farm.dashboard if self.farm else super().dashboard_link
 
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        self._process = os.getpid()
+        super().__init__(*arguments, **keywords)
+
     def close(self, *arguments: Any, **keywords: Any) -> Any:
+        if os.getpid() != self._process:  # a forked child must not end its parent's jobs
+            return None
         owned, self._owned = self._owned, None
         return owned.close() if owned else super().close(*arguments, **keywords)
 
@@ -59,16 +65,11 @@ def start_cluster(settings: ClusterFile, *, set_as_default: bool) -> OwningClien
                 )
             except OSError as error:
                 raise RunError(f"Cannot reach the scheduler ({error}). Logs: {farm.logs}") from None
+            client.direct_to_workers = isinstance(settings, Batch)  # its scheduler is in this process
             stack.callback(client.close)
             stack.enter_context(farm.supervising(client))
             client.farm = farm
-        process = os.getpid()
-
-        def close_unless_forked() -> None:
-            if os.getpid() == process:
-                client.close()
-
-        stack.callback(atexit.unregister, atexit.register(close_unless_forked))
+        stack.callback(atexit.unregister, atexit.register(client.close))
         client._owned = stack.pop_all()
     return client
 

@@ -1,7 +1,7 @@
 """What is particular to SLURM and to HTCondor."""
 
-import getpass
 import math
+import os
 import re
 import shlex
 from typing import Any
@@ -32,11 +32,12 @@ class SlurmFarm(BatchFarm[Slurm]):
         return job
 
     def _own(self) -> list[str]:
-        return [f"--user={getpass.getuser()}", f"--name={self.name}"]
+        return [f"--user={os.getuid()}", f"--name={self.name}"]
 
     def _queue(self) -> dict[str, tuple[State, str]]:
         found: dict[str, tuple[State, str]] = {}
-        for line in self._command(["squeue", "--noheader", "--format=%i|%T|%r", *self._own()]).splitlines():
+        asking = ["squeue", "--all", "--noheader", "--format=%i|%T|%r", *self._own()]  # in hidden partitions too
+        for line in self._command(asking).splitlines():
             job, state, reason = line.split("|", 2)
             if state == "PENDING":
                 found[job] = "stuck" if _HOPELESS.search(reason) else "waiting", reason

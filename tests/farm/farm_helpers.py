@@ -4,6 +4,8 @@ import contextlib
 import json
 import os
 import runpy
+import socket
+import ssl
 import sys
 from pathlib import Path
 
@@ -51,6 +53,18 @@ def listening(processes):
         with contextlib.suppress(psutil.NoSuchProcess):
             found |= {each.laddr for each in member.net_connections() if each.status == psutil.CONN_LISTEN}
     return found
+
+
+def assert_refuses_strangers(port):
+    """A client that asks nothing of the server, and shows no certificate of its own."""
+    trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    trusting.check_hostname, trusting.verify_mode = False, ssl.CERT_NONE
+    with socket.create_connection(("127.0.0.1", port), 20) as plain:
+        try:
+            greeting = trusting.wrap_socket(plain).recv(1)
+        except (ssl.SSLError, ConnectionError):
+            greeting = b""
+    assert greeting == b""
 
 
 def has_ended(pid):

@@ -8,7 +8,7 @@ import dcdask
 from dcdask.errors import UsageError
 from dcdask.execution import pods
 from dcdask.execution.cluster_file import load_cluster, seconds
-from dcdask.pipeline import yaml_text
+from dcdask.pipeline.styled import styled
 
 KINDS = ["local", "slurm", "htcondor", "kubernetes"]
 
@@ -26,7 +26,7 @@ def test_a_shipped_file_is_valid_with_its_comments_switched_on_too(kind, tmp_pat
     for each in (text, head + "kind:" + "\n".join(lines)):
         site = loaded(tmp_path, each)
         assert site.kind == kind
-        assert loaded(tmp_path, yaml_text.dump(site.model_dump(mode="json", exclude_none=True))) == site
+        assert loaded(tmp_path, styled(site.model_dump(mode="json", exclude_none=True))) == site
 
 
 @pytest.mark.parametrize(
@@ -107,6 +107,20 @@ def test_submit_refuses_what_cannot_run(conversion, monkeypatch, kind, more, mes
     monkeypatch.setenv("PATH", str(conversion.folder))
     done = command("submit", *conversion.arguments("--cluster", TEMPLATES / f"{kind}.yaml", *more))
     assert (done.status, message in done.err) == (2, True)
+
+
+@pytest.mark.parametrize("status", [0, 1], ids=["taken", "answer lost"])
+def test_a_submitted_run_names_its_store_in_full_or_leaves_nothing(conversion, monkeypatch, status):
+    for name, script in {"sbatch": f"echo 7; exit {status}", "scancel": "touch ../cancelled"}.items():
+        (conversion.folder / name).write_text(f"#!/bin/sh\n{script}\n")
+        (conversion.folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(conversion.folder), prepend=":")
+    monkeypatch.chdir(conversion.folder)
+    site = conversion.cluster_file("slurm", folder="jobs")
+    assert command("submit", *conversion.arguments("--cluster", site, store="out.zarr")).status == status
+    requests = [path.read_text() for path in conversion.folder.glob("jobs/*/request.json")]
+    assert [f"--output={conversion.store}" in text for text in requests] == ([] if status else [True])
+    assert (conversion.folder / "jobs" / "cancelled").exists() == bool(status)
 
 
 def test_submit_refuses_data_in_memory(conversion):

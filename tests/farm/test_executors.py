@@ -1,6 +1,8 @@
 """Threads, and Dask clusters on this machine."""
 
 import contextlib
+import http.client
+import multiprocessing
 import operator
 import os
 import signal
@@ -10,7 +12,7 @@ import psutil
 import pytest
 from distributed import Client
 from distributed.core import Status
-from farm_helpers import TEMPLATES, has_ended, listening
+from farm_helpers import TEMPLATES, assert_refuses_strangers, has_ended, listening
 from helpers import command
 from real_services import until
 
@@ -36,6 +38,15 @@ def in_process(workers):
     settings |= {"processes": False, "protocol": "tcp", "scheduler_kwargs": {"dashboard": False}}
     with Client(n_workers=workers, threads_per_worker=1, memory_limit=0, set_as_default=False, **settings) as client:
         yield client
+
+
+def in_a_fork(function):
+    """The child's exit status: None if it hangs."""
+    (child := multiprocessing.get_context("fork").Process(target=function)).start()
+    child.join(60)
+    status = child.exitcode
+    child.kill()
+    return status
 
 
 def test_every_executor_gives_every_result(executor):
@@ -70,6 +81,15 @@ def test_a_failed_task_puts_no_argument_in_the_log(caplog):
         Distributed(lambda: client).call(abs, "https://host/file?token=hidden")
     assert "Compute Failed" in caplog.text
     assert "hidden" not in caplog.text
+
+
+def test_a_client_is_refused_in_a_forked_child_rather_than_waited_for(client):
+    def child():
+        with pytest.raises(UsageError, match="forked"):
+            executor.call(abs, 1)
+
+    executor = Distributed(lambda: client)
+    assert in_a_fork(child) == 0
 
 
 def test_no_work_starts_no_cluster():
@@ -153,11 +173,19 @@ def test_a_task_that_always_outgrows_its_worker_fails_the_run_naming_memory():
         executor.call(hoard, None)
 
 
-def test_the_client_of_a_cluster_file_is_current_until_it_closes(conversion):
+def test_the_client_of_a_cluster_file_is_private_and_current_until_it_closes(conversion):
     before = dict(os.environ)
     with dcdask.cluster(conversion.cluster_file("local", workers=1)) as client:
         assert (current_client(), os.environ.get("OMP_NUM_THREADS")) == (client, before.get("OMP_NUM_THREADS"))
+        assert in_a_fork(client.close) == 0
         worker = client.submit(os.getpid).result()
+        ((address, facts),) = client.scheduler_info()["workers"].items()
+        for url in (client.scheduler.address, address, facts["nanny"]):
+            assert_refuses_strangers(int(url.rpartition(":")[2]))
+        web = http.client.HTTPConnection("127.0.0.1", client.cluster.scheduler.http_server.port)
+        with contextlib.closing(web):
+            web.request("GET", "/json/identity.json")
+            assert web.getresponse().status == 404
     assert (current_client(), has_ended(worker)) == (None, True)
 
 

@@ -3,16 +3,15 @@
 import json
 import os
 import signal
-import socket
-import ssl
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
 import pytest
 from distributed import Client, Security
-from farm_helpers import DCDASK, ODD, TEMPLATES, has_ended, listening, needs
+from farm_helpers import DCDASK, ODD, TEMPLATES, assert_refuses_strangers, has_ended, listening, needs
 from helpers import command, ids
 from real_services import SECRET, running, until
 
@@ -92,18 +91,6 @@ def test_only_who_has_the_keys_gets_in_and_workers_follow_the_work(conversion, s
     conversion.assert_equals_local()
 
 
-def assert_refuses_strangers(port):
-    """A client that asks nothing of the server, and shows no certificate of its own."""
-    trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    trusting.check_hostname, trusting.verify_mode = False, ssl.CERT_NONE
-    with socket.create_connection(("127.0.0.1", port), 20) as plain:
-        try:
-            greeting = trusting.wrap_socket(plain).recv(1)
-        except (ssl.SSLError, ConnectionError):
-            greeting = b""
-    assert greeting == b""
-
-
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
 def test_a_signal_leaves_no_job_running_or_waiting(conversion, queue, number):
     conversion.shut()
@@ -116,10 +103,14 @@ def test_a_signal_leaves_no_job_running_or_waiting(conversion, queue, number):
     assert not queue("--states=PENDING,RUNNING")
 
 
-def test_sigterm_to_a_script_leaves_no_job(conversion, queue):
+def test_sigterm_to_a_script_leaves_no_job_whatever_the_users_variables(conversion, queue):
+    own = {"USER": "nobody", "LOGNAME": "nobody", "SCANCEL_STATE": "RUNNING", "SQUEUE_STATES": "RUNNING"}
     code = "import dcdask, sys; dcdask.cluster(sys.argv[1]).submit(int).result()"
-    run = subprocess.Popen([sys.executable, "-c", code, site(conversion, directives=["--begin=now+1hour"])])
-    until(queue)
+    settings = site(conversion, directives=["--begin=now+1hour"])
+    run = subprocess.Popen([sys.executable, "-c", code, settings], env=os.environ | own)
+    first = until(queue)
+    time.sleep(4)  # a job that the driver could not see would be submitted again
+    assert queue() == first
     run.terminate()
     assert (run.wait(), queue()) == (128 + signal.SIGTERM, [])
 
