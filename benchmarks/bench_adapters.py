@@ -25,9 +25,8 @@ def keras_epoch(data, order):
     return rows
 
 
-def adapters(dc):
+def adapters(fifth):
     """Many short epochs in turn, since the differences are smaller than the noise of one."""
-    fifth = dc.sample(0.2).save(fresh())
     for size in (512, 32):
         loader = fifth.batches(size, shuffle=True)
         order = np.random.default_rng(0).permutation(len(loader)).tolist()
@@ -45,16 +44,23 @@ def adapters(dc):
             show(f"  .{name}(): CPU time over the plain loader's", timing.cpu / plain.cpu, "x", most=1.1)
 
 
+def unshuffled_keras(fifth, dc):
+    """`fit` asks in random order. The rows of the first collection fit the default `memory`; the second's do not."""
+    for name, rows in ("a fifth", fifth), ("all", dc):
+        loader = rows.batches(512, shuffle=False)
+        order = np.random.default_rng(0).permutation(len(loader)).tolist()
+        asking = functools.partial(keras_epoch, loader.keras(), order)
+        plain, asked = race({"plain": functools.partial(rows_of, loader), "keras": asking}, rounds=3).values()
+        show(f"unshuffled .keras() in random order, {name}: rate over the loader's", asked.rate / plain.rate, "x")
+
+
 def serving(dc):
     def model(batch):
         return batch["features"][:, :10, 0]
 
-    stored = dc.batches(512, shuffle=False).keras()
-    order = np.random.default_rng(0).permutation(len(stored)).tolist()
     timings = race(
         {
             "unshuffled loader": lambda: rows_of(dc.batches(512, shuffle=False)),
-            "  .keras(), asked in random order": functools.partial(keras_epoch, stored, order),
             "predict into friend trees, 10 outputs": lambda: dcdask.predict(dc, model, fresh("out")).rows,
             "predict into Parquet, 10 outputs": lambda: dcdask.predict(dc, model, fresh("out.parquet")).rows,
         },
@@ -102,7 +108,8 @@ def gpu(dc):
 
 if __name__ == "__main__":
     jets = jetclass_store()
-    adapters(jets)
+    adapters(fifth := jets.sample(0.2).save(fresh()))
+    unshuffled_keras(fifth, jets)
     serving(jets)
     if torch.cuda.is_available():
         print(torch.cuda.get_device_name())

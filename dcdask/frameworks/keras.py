@@ -2,7 +2,7 @@
 
 import operator
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import EllipsisType
 from typing import Any
 
@@ -98,7 +98,7 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc, name-defined]
 
 
 class _Epoch:
-    """One epoch's batches by index. A run of them comes from one stream; any other is read by itself.
+    """One epoch's batches by index. A run of them comes from one stream; any other is read where it lies.
 
     Shuffled, the nth index asked for stands for the nth batch, so Keras's own shuffling costs nothing.
     """
@@ -109,19 +109,34 @@ class _Epoch:
         self._stream: Iterator[Any] = iter(())
         self._coming: int | None = None  # the step that the stream gives next
         self._last = -1
+        self._held: dict[int, Callable[[], Any]] = {}  # read with a neighbour, and not yet asked for
+        # Stretches of about a window are read whole, as many as fit the memory that three windows would take.
+        step_bytes = max(plan.budget.total_bytes / plan.cursor.deals[-1].world_size / len(plan), 1)
+        self._stretch = max(int(plan.budget.window_bytes / step_bytes), 1)
+        self._room = 0 if shuffled else int(0.6 * plan.options.memory_bytes / step_bytes)
+        self._read: set[int] = set()  # the first step of each such stretch
 
     def __getitem__(self, index: int) -> Any:
         step = self.steps.setdefault(index, len(self.steps) if self._shuffled else index)
         follows, self._last = step == self._last + 1, step
         if step != self._coming:
-            if not follows:
-                (batch,) = self.plan.batches(step, step + 1)
-                return batch
+            if step in self._held or not follows:
+                return self._out_of_turn(step)
             self._stream = self.plan.batches(step)
         self._coming = None  # a stream that fails is not used again
         batch = next(self._stream)
         self._coming = step + 1
         return batch
+
+    def _out_of_turn(self, step: int) -> Any:
+        if step not in self._held:
+            steps = range(first := step - step % self._stretch, min(first + self._stretch, len(self.plan)))
+            if first in self._read or len(self._read) >= self._room // self._stretch:
+                steps = range(step, step + 1)
+            else:
+                self._read.add(first)
+            self._held |= zip(steps, self.plan.read(steps.start, steps.stop), strict=True)
+        return self._held.pop(step)()
 
 
 def _parts(loader: Loader, batch: Mapping[str, Any], x: Any, y: Any, weight: Any) -> list[Keys]:

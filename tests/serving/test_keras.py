@@ -9,6 +9,7 @@ import pytest
 from helpers import PIPELINE, assert_same_batch, convert, jet_files, write_root
 
 from dcdask import UsageError, transforms
+from dcdask.loader.epoch import Epoch
 
 pytestmark = pytest.mark.slow
 
@@ -120,6 +121,18 @@ def test_unshuffled_index_i_is_batch_i_in_any_order(many):
         assert_same_batch(data[index][0], {key: expected[index][key] for key in ("id", "part")})
     with pytest.raises(IndexError):
         data[25]
+
+
+@pytest.mark.parametrize("memory", ["1GB", "10kB"])
+def test_random_order_reads_neighbours_together_as_far_as_memory_goes(many, monkeypatch, memory):
+    reads, read = [], Epoch.read
+    monkeypatch.setattr(Epoch, "read", lambda plan, *steps: reads.append(range(*steps)) or read(plan, *steps))
+    loader = with_ids(many, 4, shuffle=False, memory=memory)
+    data, order = loader.keras(x="id"), [*range(49, 0, -2), *range(48, -1, -2)]
+    assert [data[index][0].tolist() for index in order] == [list(range(4 * at, 4 * at + 4)) for at in order]
+    assert sorted(step for steps in reads for step in steps) == list(range(50))
+    held = sum(len(steps) for steps in reads if len(steps) > 1)
+    assert len(reads) == 1 if memory == "1GB" else 0 < held / 50 * loader.whole_epoch(0).budget.total_bytes < 10_000
 
 
 def test_shuffled_rows_come_once_whoever_asks_in_whatever_order(many):
