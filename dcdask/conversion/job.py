@@ -12,6 +12,7 @@ from dcdask.conversion.recipe import Recipe
 from dcdask.conversion.rows import convert_entries
 from dcdask.conversion.tasks import OpenFile, Task, on_file
 from dcdask.errors import DataError, PipelineError, UsageError
+from dcdask.execution import Threads
 from dcdask.expressions import Program, quoted
 from dcdask.pipeline import Pipeline, PipelineLike, load_pipeline, shipped
 from dcdask.pipeline.model import TRAIN
@@ -25,7 +26,8 @@ from dcdask.sources.rows import AbsentColumnError, RowSource
 from dcdask.sources.table import open_table
 from dcdask.stats import Stats
 from dcdask.store.versions import Store
-from dcdask.view.stored import Location
+from dcdask.view import View
+from dcdask.view.stored import Location, read_version, view_of
 
 
 @dataclass(frozen=True)
@@ -36,13 +38,17 @@ class Lender:
     pipeline: Pipeline
     classes: Sequence[str]
     stats: Stats
+    training_files: frozenset[str] = frozenset()  # the identities of those that gave it rows in `train`
+
+    @classmethod
+    def of(cls, view: View, name: str) -> "Lender":
+        files = view.split(TRAIN).rows_by_file() if TRAIN in view.splits else {}
+        return cls(name, view.pipeline, view.classes, view.stats, frozenset(files))
 
     @classmethod
     def at(cls, location: Location) -> "Lender":
-        store, version = Store.locate(location)
-        manifest = store.manifest(store.resolve(version))
-        name = f"{store}@{manifest.version}"
-        return cls(name, Pipeline.from_dict(manifest.pipeline, name), manifest.classes, Stats.from_json(manifest.stats))
+        store, manifest, table = read_version(location)
+        return cls.of(view_of(store.storage, manifest, table, Threads(0)), f"{store}@{manifest.version}")
 
 
 @dataclass(frozen=True)

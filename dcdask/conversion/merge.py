@@ -35,16 +35,24 @@ def classes_of(job: Job, files: Sequence[SourceFile], latest: Manifest | None) -
     """Where a column gives the classes, those of the version before keep their numbers."""
     if not job.recipe.label_column:
         return list(job.classes)
-    met = sorted({name for file in files for name in file.survey["names"]})
-    met = met or [str(number) for number in range(max(file.survey["classes"] for file in files))]
+    numbered = max(files, key=lambda file: file.survey["classes"])
+    numbers = [str(number) for number in range(numbered.survey["classes"])]
+    met = sorted({name for file in files for name in file.survey["names"]}) or numbers
     if job.lender and job.classes:
         if new := sorted(set(met) - set(job.classes)):
             raise DataError(
                 f"The files hold the class {listing(new)}, which {job.lender.name} has not. Cut it in `select`."
             )
-        return list(job.classes)
-    same = latest and latest.recipe.get("labels") == job.recipe.digests["labels"]
-    return list(dict.fromkeys([*(latest.classes if latest and same else []), *met]))
+        classes = list(job.classes)
+    else:
+        same = latest and latest.recipe.get("labels") == job.recipe.digests["labels"]
+        classes = list(dict.fromkeys([*(latest.classes if latest and same else []), *met]))
+    if classes[: len(numbers)] != numbers:
+        raise DataError(
+            f"{numbered.path} has numbers in {job.recipe.label_column}, but other files gave the classes as text: "
+            f"{listing(classes)}. Give the column one type in all files, or declare `labels.classes`."
+        )
+    return classes
 
 
 def with_sample_weights(recipe: Recipe, files: Sequence[SourceFile]) -> list[SourceFile]:

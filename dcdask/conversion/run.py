@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from dcdask.conversion.handover import handing_over
 from dcdask.conversion.job import Job
 from dcdask.conversion.merge import classes_of, merged_view, with_sample_weights
 from dcdask.conversion.progress import Progress, shown
@@ -15,10 +16,11 @@ from dcdask.conversion.splits import refuse_unmet_values
 from dcdask.conversion.stats_only import measure_file, measured_view
 from dcdask.conversion.stock import Item, Stock
 from dcdask.conversion.tasks import Outcome, Task, convert_file, survey_file
-from dcdask.errors import DataError, warn
+from dcdask.errors import DataError, listing, warn
 from dcdask.execution import Executor, Threads
 from dcdask.execution.clusters import current_client, executor_for
 from dcdask.hashing import fingerprint
+from dcdask.pipeline.model import TRAIN
 from dcdask.sources import access
 from dcdask.store import leases
 from dcdask.store.versions import Manifest, SourceFile
@@ -49,9 +51,11 @@ class Run:
 def run(job: Job, client: Any = None, command: str = "") -> Run:
     options, progress = job.options, Progress()
     is_local = not (client or options.scheduler or options.cluster or current_client())
-    if not (existed := job.store.exists()):  # so that a mistake leaves no folder behind
-        job.probe(job.paths, is_local)
     with contextlib.ExitStack() as stack:
+        if is_local and options.workers == 0:
+            stack.enter_context(handing_over())
+        if not (existed := job.store.exists()):  # so that a mistake leaves no folder behind
+            job.probe(job.paths, is_local)
         where = {"workers": options.workers, "scheduler": options.scheduler, "cluster": options.cluster}
         executor = stack.enter_context(executor_for(client, **where))  # type: ignore[arg-type]
         job.store.create()
@@ -208,6 +212,16 @@ def _refuse_no_rows(stock: Stock, files: Sequence[SourceFile]) -> None:
         raise DataError(f"No row is left ({lines}). Check the files, `select` and `labels`.")
 
 
+def _warn_of_training_files(job: Job, files: Sequence[SourceFile]) -> None:
+    if not job.lender or job.options.no_truth or TRAIN in job.recipe.pipeline.split_names:
+        return
+    if both := [file.path for file in files if file.identity in job.lender.training_files]:
+        warn(
+            f"{job.lender.name} has training rows from {listing(both, 3)}, so this test data holds rows that the model "
+            "has seen, and will flatter it. Give other files, or test on a held-out split of that store."
+        )
+
+
 def signature_of(
     job: Job, files: Sequence[SourceFile], classes: Sequence[str], skipped: Sequence[dict[str, str]]
 ) -> str:
@@ -231,6 +245,7 @@ def _publish(stock: Stock, executor: Executor, lease: leases.Lease, command: str
     _refuse_no_rows(stock, files)
     if not job.options.limit:  # the first entries need not have them all
         refuse_unmet_values(job.recipe, files)
+    _warn_of_training_files(job, files)
     files, classes = with_sample_weights(job.recipe, files), classes_of(job, files, latest)
     settings = {
         "limit": job.options.limit,

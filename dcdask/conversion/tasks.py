@@ -9,6 +9,7 @@ import numpy as np
 
 from dcdask.columns import Columns, constant, take
 from dcdask.conversion.allocator import keep_freed_memory
+from dcdask.conversion.handover import table_at
 from dcdask.conversion.labels import RowsError
 from dcdask.conversion.recipe import Recipe
 from dcdask.conversion.rows import Converted, convert_entries
@@ -20,7 +21,7 @@ from dcdask.retry import retried
 from dcdask.sources import access
 from dcdask.sources.listed import BadMembersError, Listed
 from dcdask.sources.rows import RowSource
-from dcdask.sources.table import open_table, reading
+from dcdask.sources.table import reading
 from dcdask.stats import Tallier
 from dcdask.store.parts import Record, find_record
 from dcdask.store.sealed import decoding, demand
@@ -59,9 +60,9 @@ class OpenFile:
 
     def convert(self, number: int) -> Converted:
         found = self.file.survey
-        steps = steps_of(self.origin.table.boundaries(found["used"]), found, *found["ranges"][number])
         try:
             with reading():
+                steps = steps_of(self.origin.table.boundaries(found["used"]), found, *found["ranges"][number])
                 self.origin.table.announce(found["used"], *found["ranges"][number])
             return convert_entries(self.recipe, self.origin, steps, found["total"] is None)
         finally:  # what was read, or the error that it gave, means nothing if the file changed meanwhile
@@ -76,7 +77,7 @@ def opened(recipe: Recipe, task: Task) -> Iterator[OpenFile]:
     constants = recipe.constants(path)
     with reading():
         stamp = path.stamp()
-    with open_table(path, recipe.pipeline.source) as table:
+    with table_at(path, recipe.pipeline.source, stamp, keep=task.is_trial) as table:
         file = task.file
         with reading():
             identity = file.identity if file and file.stamp == stamp else "" if task.is_trial else table.identity()

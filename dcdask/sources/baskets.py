@@ -22,6 +22,14 @@ class NotPlainError(Exception):
     """The branch or field, or one of its baskets, needs uproot's general reader."""
 
 
+def decompressed(owner: Any, data: Array, nbytes: int) -> Array:
+    """The bytes of a basket or page of `owner`. Those that did not shrink are stored as they are."""
+    if len(data) == nbytes:
+        return data
+    chunk = uproot.source.chunk.Chunk.wrap(owner.file.source, data)
+    return uproot.compression.decompress(chunk, uproot.Cursor(0), {}, len(data), nbytes).raw_data
+
+
 @dataclass(frozen=True, eq=False)
 class _Basket:
     number: int
@@ -90,9 +98,7 @@ class PlainBranch:
         data, end = stored[key_bytes:], end - key_bytes
         if stored_bytes != len(stored) or entries != self._entries[number + 1] - self._entries[number]:
             raise ValueError("a basket is not the one that its branch describes")
-        if len(data) != nbytes:
-            chunk = uproot.source.chunk.Chunk.wrap(self._branch.file.source, data)
-            data = uproot.compression.decompress(chunk, uproot.Cursor(0), {}, len(data), nbytes).raw_data
+        data = decompressed(self._branch, data, nbytes)
         if not self._is_list and end == entries * self._item.itemsize <= len(data):
             return _Basket(number, data, None)
         if not self._is_list or len(data) != end + 4 * (entries + 2):  # such as lists whose lengths are not stored

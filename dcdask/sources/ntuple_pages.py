@@ -1,6 +1,6 @@
 """RNTuple fields of plain numbers, from the pages that hold the wanted entries.
 
-uproot decodes each page. Its own way to a range decodes the whole cluster, which holds many ranges.
+uproot's own way to a range decodes the whole cluster, which holds many ranges.
 """
 
 import bisect
@@ -12,23 +12,36 @@ import numpy as np
 import xxhash
 
 from dcdask.columns import Array, Column, offsets_of
-from dcdask.sources.baskets import NotPlainError
+from dcdask.sources.baskets import NotPlainError, decompressed
 
 
-def check_pages(ntuple: Any, file: BinaryIO) -> None:
-    """Make uproot verify the checksum of each page that it reads. A changed byte often still decompresses."""
-    read_page = ntuple.read_page
+def take_over_pages(ntuple: Any, file: BinaryIO) -> None:
+    """Replace uproot's reader of a page, which ignores its checksum, and is slow on values that are split by byte."""
 
-    def checked(destination: Array, cluster: int, column: int, number: int, about: Any) -> None:
+    def read_page(out: Array, cluster: int, column: int, number: int, about: Any) -> None:
         page = ntuple.page_link_list[cluster][column].pages[number]
-        if page.has_checksum:
-            file.seek(page.locator.offset)
-            stored = memoryview(file.read(page.locator.num_bytes + 8))
-            if xxhash.xxh3_64_intdigest(stored[:-8]) != int.from_bytes(stored[-8:], "little"):
-                raise ValueError("a page does not match its checksum")
-        read_page(destination, cluster, column, number, about)
+        nbytes = -(-len(out) * about.nbits // 8)
+        data = decompressed(ntuple, _stored(page, file)[:nbytes], nbytes)
+        if about.split:
+            from dcdask.sources import loops
 
-    ntuple.read_page = checked
+            loops.join_bytes(data.reshape(out.itemsize, len(out)), out.view(f"u{out.itemsize}"))
+        else:
+            out.view(np.uint8)[: len(data)] = data
+            ntuple.deserialize_page_decompressed_buffer(out, about)
+
+    ntuple.read_page = read_page
+
+
+def _stored(page: Any, file: BinaryIO) -> Array:
+    size = page.locator.num_bytes
+    file.seek(page.locator.offset)
+    data = np.frombuffer(file.read(size + 8), np.uint8)
+    if page.has_checksum and xxhash.xxh3_64_intdigest(data[:size].data) != int.from_bytes(data[size:].data, "little"):
+        raise ValueError("a page does not match its checksum")  # a changed bit often still decompresses
+    if len(data) < size:
+        raise ValueError("a page lies beyond the end of the file")
+    return data[:size]
 
 
 class PlainField:

@@ -1,6 +1,7 @@
 """Parquet files, through pyarrow. Members of structs are named as `Jet.pt`."""
 
 import bisect
+import functools
 import itertools
 import re
 from collections.abc import Collection, Iterator
@@ -46,7 +47,7 @@ class ParquetTable(Table):
     def read(self, name: str, start: int, stop: int) -> Column:
         """A row group can only be read from its start, so each column keeps its place between calls."""
         if start == stop:
-            return self._column(self._parquet.read_row_groups([], [self._leaves[name][1]]), name)
+            return _column(self._parquet.read_row_groups([], [self._leaves[name][1]]), name)
         group = bisect.bisect_right(self._edges, start) - 1
         if name not in self._cursors or not self._edges[group] <= self._cursors[name][0] <= start:
             batches = self._batches(name, group)
@@ -63,16 +64,17 @@ class ParquetTable(Table):
         return concatenate(pieces)[name]
 
     def _batches(self, name: str, group: int) -> Iterator[Column]:
+        """It does not refer to the table, which would then outlive its task in a cycle."""
         rows = max(1, _BATCH_BYTES * self.entries // max(self.nbytes(name), 1))
-        for number in range(group, len(self._groups)):
-            for batch in self._parquet.iter_batches(rows, [number], [self._leaves[name][1]], use_threads=False):
-                yield self._column(batch, name)
+        read = functools.partial(self._parquet.iter_batches, rows, columns=[self._leaves[name][1]], use_threads=False)
+        return (_column(batch, name) for number in range(group, len(self._groups)) for batch in read([number]))
 
-    def _column(self, batch: Any, name: str) -> Column:
-        values = batch.column(0)
-        if isinstance(values, pa.ChunkedArray):
-            values = pa.array([], getattr(values.type, "storage_type", values.type))
-        array = ak.from_arrow(values)
-        while len(array.fields) == 1:
-            array = array[array.fields[0]]
-        return from_awkward(array, name)
+
+def _column(batch: Any, name: str) -> Column:
+    values = batch.column(0)
+    if isinstance(values, pa.ChunkedArray):
+        values = pa.array([], getattr(values.type, "storage_type", values.type))
+    array = ak.from_arrow(values)
+    while len(array.fields) == 1:
+        array = array[array.fields[0]]
+    return from_awkward(array, name)

@@ -1,10 +1,12 @@
 """ROOT files: TTree and RNTuple, through uproot."""
 
+import contextlib
 import functools
+import gc
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any, BinaryIO
 
 import awkward as ak
@@ -17,7 +19,7 @@ from dcdask.errors import DataError, listing, suggest
 from dcdask.pipeline.source import Source
 from dcdask.sources import access
 from dcdask.sources.baskets import NotPlainError, PlainBranch
-from dcdask.sources.ntuple_pages import PlainField, check_pages
+from dcdask.sources.ntuple_pages import PlainField, take_over_pages
 from dcdask.sources.table import Table
 
 uproot.compression._decompress_ZLIB.library = "deflate"  # twice as fast; `ZLIB.library` applies only to writing
@@ -39,7 +41,8 @@ class RootTable(Table):
         self.tree = self._choose_tree(source.tree)
         key = self._top.key(self.tree)  # UPDATE mode keeps the UUID, and reuses space, so often the size too
         self.revision = f"{key.fDatime}:{key.fSeekKey}:{key.fNbytes}"
-        self._columns = _columns_of(self._top[self.tree], file)
+        with _collector_paused():
+            self._columns = _columns_of(self._top[self.tree], file)
         self.entries, self.names = self._columns.entries, self._columns.members
         if not self.names:
             raise DataError(f"its tree '{self.tree}' has no branches. Leave the file out, or name another tree.")
@@ -81,6 +84,18 @@ class RootTable(Table):
         if name not in columns.members:
             raise DataError(f"its tree '{tree}' has no branch '{name}'. {suggest(name, columns.members)}")
         return float(columns.read(name, 0, columns.entries).values.sum(dtype=np.float64))
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A tree of many branches makes so many objects that searching them for garbage adds half to opening it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def trees_in(file: BinaryIO) -> list[str]:
@@ -177,7 +192,7 @@ class _Fields(_Members):
 
     def __init__(self, ntuple: Any, file: BinaryIO) -> None:
         super().__init__()
-        check_pages(ntuple, file)
+        take_over_pages(ntuple, file)
         self._ntuple = ntuple
         self.entries: int = ntuple.num_entries
         paths = (field.path for field in ntuple.all_fields)  # `keys()` takes a time that grows with their square

@@ -1,5 +1,6 @@
 """From a table's entries to rows: defaults, `source.rows` and `source.lists`."""
 
+import contextlib
 import functools
 import re
 import weakref
@@ -27,14 +28,14 @@ class RowSource:
         self.table, self.source, self.constants = table, source, constants
         self.used: set[str] = set()
         self.defaulted: set[str] = set()
-        self.is_list = functools.cache(self._reads_as_list)
+        self._is_list: dict[str, bool] = {}
 
-    def _reads_as_list(self, name: str) -> bool:
-        try:
-            with reading(name):
-                return self.table.read(name, 0, 0).offsets is not None
-        except DataError:
-            return False
+    def is_list(self, name: str) -> bool:
+        if name not in self._is_list:
+            self._is_list[name] = False
+            with contextlib.suppress(DataError), reading(name):
+                self._is_list[name] = self.table.read(name, 0, 0).offsets is not None
+        return self._is_list[name]
 
     def provenance(self, row_key: Sequence[str]) -> list[str]:
         """What a part must store of where its rows came from. The file is known unless the part mixes files."""

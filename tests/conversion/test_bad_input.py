@@ -177,3 +177,10 @@ def test_a_write_that_the_disk_refuses_leaves_the_last_version(tmp_path, recipe)
     assert (run.returncode, "Traceback" in err, str(store) in err) == (1, False, True), err
     assert len(dcdask.open(store).to_numpy()["label"]) == 10
     assert len(convert(PIPELINE, files, store)) == 20_010
+
+
+def test_class_names_in_one_file_and_numbers_in_another_are_refused(tmp_path):
+    for name, labels in {"names": ["1", "2", "10"], "numbers": [1, 2, 2]}.items():
+        ak.to_parquet(ak.Array({"x": [1.0, 2.0, 3.0], "kind": labels}), tmp_path / f"{name}.parquet")
+    with pytest.raises(dcdask.DataError, match="numbers.parquet has numbers in `kind`.*as text: 1, 10, 2"):
+        convert({"inputs": {"x": "x"}, "labels": {"column": "kind"}}, tmp_path / "*.parquet", tmp_path / "store")

@@ -164,3 +164,16 @@ def test_a_dry_run_names_the_files_that_would_fail(files, tmp_path):
     done = command("convert", tmp_path / "p.yaml", files[0], tmp_path / "bad.root", "-o", tmp_path / "s", "--dry-run")
     assert done.status == 1
     assert f"would fail: {tmp_path / 'bad.root'}" in done.out
+
+
+def test_test_data_from_a_training_file_is_named(trained, files, tmp_path):
+    with pytest.warns(dcdask.DcdaskWarning, match=f"training rows from {files[1]}, so"):
+        convert(trained.store, files[1:], tmp_path / "t.zarr")
+
+
+def test_test_data_whose_classes_are_numbers_cannot_take_named_classes(tmp_path):
+    for name, labels in {"names": ["0", "1", "10", "2"], "numbers": [0, 1, 2, 2]}.items():
+        pd.DataFrame({"x": [1.0, 2.0, 3.0, 4.0], "kind": labels}).to_parquet(tmp_path / f"{name}.parquet")
+    names = convert({"inputs": {"x": "x"}, "labels": {"column": "kind"}}, tmp_path / "names.parquet", tmp_path / "a")
+    with pytest.raises(DataError, match="numbers.parquet has numbers"):
+        convert(names, tmp_path / "numbers.parquet", tmp_path / "b")
