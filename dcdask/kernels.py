@@ -13,6 +13,7 @@ import numba
 import numpy as np
 from numba.core import cgutils, entrypoints
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 from numpy import ndarray
 from numpy.typing import NDArray
@@ -55,10 +56,21 @@ def _compiled(function: Callable[..., None], args: tuple[Any, ...], fastmath: se
     with _without_extensions():
         try:
             compiled = numba.njit(function, nogil=True, fastmath=fastmath, cache=True)
+            _load_directly(compiled)
         except RuntimeError:  # Numba found no writable folder for its cache
             compiled = numba.njit(function, nogil=True, fastmath=fastmath)
         compiled.compile(tuple(map(numba.typeof, args)))
     return compiled
+
+
+def _load_directly(compiled: Any) -> None:
+    """Before it looks in its cache, Numba loads its whole compiler and SciPy: a third of the wait for a first batch.
+
+    Compiled code needs only its runtime. The compiler still loads itself when the cache has nothing.
+    """
+    if load := getattr(compiled._cache, "_load_overload", None):
+        rtsys.initialize(compiled.targetctx)
+        compiled._cache.load_overload = load
 
 
 @contextlib.contextmanager

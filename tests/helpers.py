@@ -89,9 +89,9 @@ def count_rows_read(monkeypatch, column):
     """A list that gets the number of rows of each read of this stored column from now on."""
     from dcdask.store import groups
 
-    def counting(spans, names, read=groups.read):
+    def counting(spans, names, *more, read=groups.read):
         rows.extend(stop - start for _, start, stop in spans if column in names)
-        return read(spans, names)
+        return read(spans, names, *more)
 
     rows = []
     monkeypatch.setattr(groups, "read", counting)

@@ -12,7 +12,7 @@ from dcdask.columns import Array
 
 _SMALL = 65_536
 _HUGE_PAGE = 2**21
-_SHEET = 2**23
+_SHEETS = 2**23, 2**25  # the least and most bytes of one
 
 
 class Buffers:
@@ -26,6 +26,7 @@ class Buffers:
         self._most_idle = most_idle
         self._idle: dict[int, deque[Array]] = defaultdict(deque)  # by size
         self._sheets: deque[Array] = deque()  # what is left of each
+        self._sheet = _SHEETS[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Buffers, (self._most_idle,)
@@ -44,13 +45,21 @@ class Buffers:
     def packed(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         """As `empty`, for arrays of any size that are dropped at about the same time: they share buffers."""
         nbytes = math.prod(shape) * np.dtype(dtype).itemsize
-        if not 0 < nbytes <= _SHEET // 4:
+        if not 0 < nbytes <= _SHEETS[1] // 4:
             return self.empty(shape, dtype)
+        self._sheet = max(self._sheet, 1 << (4 * nbytes - 1).bit_length())
         sheet = _pop(self._sheets)
         if sheet is None or len(sheet) < nbytes:
-            sheet = self.empty((_SHEET,), np.uint8)
+            sheet = self.empty((self._sheet,), np.uint8)
         self._sheets.appendleft(sheet[-(-nbytes // 64) * 64 :])
         return sheet[:nbytes].view(dtype).reshape(shape)
+
+    def brief(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        """As `empty`, for arrays that are dropped at once. Those of like size take turns in one cached buffer."""
+        nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+        if not 4 * _SMALL <= nbytes <= _SHEETS[0]:
+            return np.empty(shape, dtype)
+        return self.empty((1 << (nbytes - 1).bit_length(),), np.uint8)[:nbytes].view(dtype).reshape(shape)
 
     def _take(self, nbytes: int) -> Array:
         step = 1 << (nbytes.bit_length() - 4)

@@ -26,6 +26,8 @@ class Loader:
     """Each loop over it is one epoch. docs/loading.md states its guarantees."""
 
     def __init__(self, view: View, options: LoaderOptions) -> None:
+        if not len(view) and any(file.ledger and file.ledger[-1] and not file.parts for file in view.files):
+            raise UsageError("This store holds statistics and no rows. Convert its files without --stats-only.")
         preparer = Preparer(
             view.pipeline,
             view.fields,
@@ -47,7 +49,7 @@ class Loader:
         self._step: int | None = None  # of its last deal, once a loop has taken any
         self._loaded = loaded  # the cursor is a loaded state's, and no loop has moved it
         self._next = Cursor(cursor.epoch + 1) if cursor.finished else cursor  # where the next loop starts
-        self._loops: set[object] = set()  # those under way, which may move it
+        self._loops: dict[object, tuple[Cursor, int | None]] = {}  # those under way, which may move it
 
     @property
     def epoch(self) -> int:
@@ -59,6 +61,7 @@ class Loader:
         epoch = whole_number("epoch", epoch, 0)
         keep = self._loaded and epoch == self._cursor.epoch
         self._stand(self._cursor if keep else Cursor(epoch), loaded=keep)
+        self._next = self._cursor  # also if it is finished: that epoch has nothing left
 
     def __len__(self) -> int:
         """The batches of the whole epoch on this rank: those handed out, and those to come."""
@@ -95,7 +98,7 @@ class Loader:
         cursor = self._dealt(self._next)
         epoch, step, loop, process = self._plan(cursor), cursor.deals[-1].steps, object(), None
         self._next = Cursor(cursor.epoch + 1)
-        self._loops.add(loop)
+        self._loops[loop] = cursor, None
         self._follow(loop, cursor, None)
         try:
             while process != os.getpid():  # a forked child has none of the threads, and starts its own
@@ -108,11 +111,16 @@ class Loader:
                             break
             self._follow(loop, replace(cursor, finished=True), step)
         finally:
-            self._loops.discard(loop)
+            self._loops.pop(loop, None)
+            if self._loop is loop and not self._cursor.finished:  # a look at a few batches from inside a longer loop
+                for other, (at, steps) in list(self._loops.items()):
+                    if (steps or 0) > (self._step or 0):
+                        self._follow(other, at, steps)
 
     def _follow(self, loop: object, cursor: Cursor, step: int | None) -> None:
-        """The state is that of the loop which moved last, so a look at one batch in mid-epoch leaves no trace in it."""
+        """The state is that of the loop which moved last."""
         if loop in self._loops:
+            self._loops[loop] = cursor, step
             self._loop, self._cursor, self._step, self._loaded = loop, cursor, step, False
 
     def repeat(self) -> Iterator[Any]:

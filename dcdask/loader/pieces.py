@@ -1,7 +1,6 @@
 """Reading a window's share of a block, on a thread or on a Dask worker."""
 
 import itertools
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,7 +14,7 @@ from dcdask.view import Slab
 from dcdask.view.keeping import Keeping
 from dcdask.view.slabs import read_stored
 
-_TOGETHER_BYTES = int(os.environ.get("TB", 6_000_000))
+_TOGETHER_BYTES = 6_000_000  # decoded, they stay in the last cache until they are normalised
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +51,7 @@ class Piece:
 
 
 def read_pieces(preparer: Preparer, keeping: Keeping | None, draw: Draw, pieces: list[Piece]) -> list[Prepared]:
-    return [preparer(_read(preparer.names, keeping, draw, run)) for run in _runs(pieces)]
+    return [preparer(_read(preparer, keeping, draw, run)) for run in _runs(pieces)]
 
 
 def _runs(pieces: list[Piece]) -> Iterator[list[Piece]]:
@@ -66,14 +65,15 @@ def _runs(pieces: list[Piece]) -> Iterator[list[Piece]]:
         yield [piece for _, piece in run]
 
 
-def _read(names: set[str], keeping: Keeping | None, draw: Draw, run: list[Piece]) -> Columns:
-    first, names = run[0], names | keeping.names if keeping else names
+def _read(preparer: Preparer, keeping: Keeping | None, draw: Draw, run: list[Piece]) -> Columns:
+    first, empty = run[0], preparer.decoded.brief
+    names = preparer.names | keeping.names if keeping else preparer.names
     if first.slab.steps:
         columns = first.slab.read(first.start, first.stop, names)
         return take(columns, first.index(draw, row_count(columns), keeping(columns) if keeping else None))
     if not (first.mixed or keeping):
-        return read_stored([(each.slab, each.start + each.first, each.start + each.last) for each in run], names)
-    columns = read_stored([(each.slab, each.start, each.stop) for each in run], names)
+        return read_stored([(each.slab, each.start + each.first, each.start + each.last) for each in run], names, empty)
+    columns = read_stored([(each.slab, each.start, each.stop) for each in run], names, empty)
     keep, at, chosen = keeping(columns) if keeping else None, 0, []
     for piece in run:
         rows = slice(at, at := at + piece.stop - piece.start)

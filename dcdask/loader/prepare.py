@@ -52,7 +52,7 @@ class Preparer:
             if output.role == "input" and np.dtype(output.dtype).kind == "f"
             if not any(fields[stored].shape for stored in output.columns)
         }
-        self._normalisers, buffers = {}, Buffers()
+        self._normalisers, self.decoded, buffers = {}, Buffers(), Buffers()
         for output, (name, own) in zip(self.outputs, channels(pipeline, fields).items(), strict=False):
             lines = iter([(*stats.scaling(name, channel, column), *_bounds(column)) for channel, column in own.items()])
             treatments = [
@@ -82,8 +82,8 @@ class Preparer:
     def _prepare(self, output: Output, columns: Columns) -> tuple[Array, Array | None]:
         if output.role == "input":
             members = broadcast([(name, columns[name]) for name in output.columns])
-            values, offsets = [member.values for member in members], members[0].offsets
-            return self._normalisers[output.key](values, offsets if self.is_planar(output) else None), offsets
+            own, offsets = [member.values for member in members], members[0].offsets
+            return self._normalisers[output.key](own, offsets if self.is_planar(output) else None), offsets
         if output.role == "weight" and self.weighter:
             keep = 1 if self.resample else self.weighter.probabilities(self.weighing, columns)
             return (keep * self.weighing.values(columns) * self.weighter.factor).astype(np.float32), None

@@ -80,10 +80,8 @@ _checksum, _decompress = _c_function(64, 64), _c_function(64, 64, 32, 64, 32)
 
 
 @register_jitable(inline="always")  # type: ignore[untyped-decorator]
-def _word(data: Array, at: int) -> int:
-    return (
-        np.int64(data[at]) | np.int64(data[at + 1]) << 8 | np.int64(data[at + 2]) << 16 | np.int64(data[at + 3]) << 24
-    )  # type: ignore[return-value]
+def _word(data: Array, at: int) -> Any:
+    return data[at] + data[at + 1] * 2**8 + data[at + 2] * 2**16 + data[at + 3] * 2**24
 
 
 @kernel()

@@ -162,7 +162,7 @@ def _shared(places: tuple[tuple[str, _Place], ...]) -> dict[str, _Place]:
     return dict(places)
 
 
-def read(spans: Sequence[Span], names: Iterable[str]) -> Columns:
+def read(spans: Sequence[Span], names: Iterable[str], empty: shards.Empty = np.empty) -> Columns:
     """The rows of all spans, whose groups must be laid out alike. Each array's chunks are decoded in one call."""
     group = spans[0][0]
     with decoding(group.storage, group.key):
@@ -175,7 +175,7 @@ def read(spans: Sequence[Span], names: Iterable[str]) -> Columns:
         columns = {}
         for (array, counts), members in tables.items():
             (ranges, offsets), indices = lists[counts] if counts else (spans, None), sorted(members)
-            table = shards.read([(own.array(array), start, stop) for own, start, stop in ranges], indices)
+            table = shards.read([(own.array(array), start, stop) for own, start, stop in ranges], indices, empty)
             for index, values in zip(indices, table, strict=True):
                 place, content = group.columns[members[index]], (values, offsets)
                 if place.text and offsets is not None:

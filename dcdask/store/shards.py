@@ -9,7 +9,7 @@ import json
 import math
 import operator
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -152,20 +152,17 @@ class ShardedArray:
         self.chunk_starts = attributes.chunk_starts or []
         self.form = (self.dtype, self.shape[0], self.shape[2:])
         self._table = self._read_index(attributes.index_offset, attributes.chunk_crc32c)
-        self._address = self._table.ctypes.data
-
-    def _bytes(self, start: int, size: int) -> bytes:
-        try:
-            return self.storage.read(self.key, start, size)
-        except FileNotFoundError:
-            raise damaged(self.storage, self.key, "is missing") from None
+        self.address = self._table.ctypes.data
 
     def _read_index(self, end: int, sums: list[int]) -> Array:
         """The offset and checksum of each chunk, and a last line for where they end."""
         table, size = np.zeros((len(sums) + 1, 2), np.int64), 16 * len(sums)
         if not sums:
             return table
-        data = self._bytes(end, size + 5)  # one byte too many shows a file that has grown
+        try:
+            data = self.storage.read(self.key, end, size + 5)  # one byte too many shows a file that has grown
+        except FileNotFoundError:
+            raise damaged(self.storage, self.key, "is missing") from None
         if len(data) != size + 4 or crc32c(data[:-4]) != int.from_bytes(data[-4:], "little"):
             raise damaged(self.storage, self.key, "is cut short, or its index does not match its checksum")
         sizes = np.frombuffer(data[:-4], "<u8")[1::2]
@@ -180,29 +177,43 @@ class ShardedArray:
         for number in range(0, len(self._table) - 1, 32):
             read([(self, number * self.chunk[1], min((number + 32) * self.chunk[1], self.shape[1]))], [0])
 
-    def fetch(self, start: int, stop: int) -> tuple[Array, tuple[int, ...]]:
-        """The bytes of the chunks with these values, and the run that `chunks.decode` takes for them."""
+    def stored(self, start: int, stop: int) -> tuple[int, int]:
+        """The offset and size of the chunks with these values."""
         length, offset = self.chunk[1], self._table.item
-        first, end = offset(start // length, 0), offset((stop - 1) // length + 1, 0)
-        data = np.frombuffer(self._bytes(first, end - first), np.uint8)
-        return data, (data.ctypes.data, len(data), self._address, length, start, stop)
+        return (first := offset(start // length, 0)), offset((stop - 1) // length + 1, 0) - first
 
 
-def read(spans: Sequence[tuple[ShardedArray, int, int]], columns: Sequence[int]) -> Array:
-    """Values `start` to `stop` of each array, end to end. The arrays have one `form`, and the columns rise."""
-    from dcdask.store import chunks
+Span = tuple[ShardedArray, int, int]  # values from start to stop
+Empty = Callable[[tuple[int, ...], Any], Array]  # as `np.empty`
 
+
+def read(spans: Sequence[Span], columns: Sequence[int], empty: Empty = np.empty) -> Array:
+    """The values of all spans, end to end. The arrays have one `form`, and the columns rise."""
     dtype, width, item = form = spans[0][0].form
     for array, start, stop in spans:
         if not 0 <= start <= stop <= array.shape[1]:
             raise damaged(array.storage, array.key, f"has {array.shape[1]} values, not those from {start} to {stop}")
         if array.form != form or not 0 <= columns[0] <= columns[-1] < width:
             raise damaged(array.storage, array.key, f"has no column number {columns[-1]} of the expected type")
-    out = np.empty((len(columns), sum([stop - start for _, start, stop in spans]), *item), dtype)
+    out = empty((len(columns), sum([stop - start for _, start, stop in spans]), *item), dtype)
     if out.size:
-        spans = [span for span in spans if span[1] < span[2]]
-        fetched = [array.fetch(start, stop) for array, start, stop in spans]
-        if fault := chunks.decode([run for _, run in fetched], width, columns, out):
-            array, number, cause = spans[fault[0]][0], *fault[1:]
-            raise damaged(array.storage, array.key, f"has {cause} (number {number})")
+        _fill(out, [span for span in spans if span[1] < span[2]], columns, empty)
     return out
+
+
+def _fill(out: Array, spans: Sequence[Span], columns: Sequence[int], empty: Empty) -> None:
+    from dcdask.store import chunks
+
+    places = [array.stored(start, stop) for array, start, stop in spans]
+    data = empty((sum([size for _, size in places]),), np.uint8)
+    address, free, runs = data.ctypes.data, data.data, []
+    for (array, start, stop), (offset, size) in zip(spans, places, strict=True):
+        try:
+            count = array.storage.read_into(array.key, offset, free[:size])
+        except FileNotFoundError:
+            raise damaged(array.storage, array.key, "is missing") from None
+        runs.append((address, count, array.address, array.chunk[1], start, stop))
+        address, free = address + size, free[size:]
+    if fault := chunks.decode(runs, array.shape[0], columns, out):
+        array, number, cause = spans[fault[0]][0], *fault[1:]
+        raise damaged(array.storage, array.key, f"has {cause} (number {number})")

@@ -1,7 +1,6 @@
 """Where a store's bytes live. Keys are relative paths with forward slashes."""
 
 import contextlib
-import functools
 import os
 import shutil
 import stat
@@ -35,6 +34,12 @@ class Storage(ABC):
     @abstractmethod
     def read(self, key: str, start: int = 0, size: int | None = None) -> bytes:
         """The bytes from `start`: fewer than `size` only if the file ends there."""
+
+    def read_into(self, key: str, start: int, out: memoryview) -> int:
+        """Fill `out` with the bytes from `start`, and count them."""
+        data = self.read(key, start, len(out))
+        out[: len(data)] = data
+        return len(data)
 
     @abstractmethod
     def write(self, files: Mapping[str, Sequence[Bytes]]) -> None:
@@ -82,8 +87,31 @@ class Folder(Storage):
             ) from None
 
     def read(self, key: str, start: int = 0, size: int | None = None) -> bytes:
+        def attempt() -> bytes:
+            with open(self._path(key), "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)) as file:
+                left = os.fstat(file.fileno()).st_size - start  # a pipe or a device has no size, and is not read
+                if left <= 0:
+                    return b""
+                file.seek(start)
+                return file.read(left if size is None else min(size, left))
+
+        return self._reading(key, attempt)
+
+    def read_into(self, key: str, start: int, out: memoryview) -> int:
+        def attempt() -> int:  # a file object would cost more than most of these reads do
+            descriptor, done = os.open(self._path(key), os.O_RDONLY | os.O_NONBLOCK), 0
+            try:
+                while done < len(out) and (count := os.preadv(descriptor, [out[done:]], start + done)):
+                    done += count
+            finally:
+                os.close(descriptor)
+            return done
+
+        return self._reading(key, attempt)
+
+    def _reading(self, key: str, attempt: Callable[[], T]) -> T:
         try:
-            return retried(functools.partial(_read, self._path(key), start, size))
+            return retried(attempt)
         except (FileNotFoundError, NotADirectoryError):
             raise FileNotFoundError(key) from None
         except OSError as error:
@@ -170,20 +198,6 @@ class Folder(Storage):
                 shutil.rmtree(path)
             else:
                 os.unlink(path)
-
-
-def _read(path: str, start: int, size: int | None) -> bytes:
-    """A file object would cost more than most of these reads do."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    try:
-        left = os.fstat(descriptor).st_size - start  # a pipe or a device has no size, and is not read
-        left, pieces = left if size is None else min(size, left), []
-        while left > 0 and (piece := os.pread(descriptor, left, start)):
-            pieces.append(piece)
-            start, left = start + len(piece), left - len(piece)
-        return b"".join(pieces)
-    finally:
-        os.close(descriptor)
 
 
 def _sync_folder(path: str) -> None:

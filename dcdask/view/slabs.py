@@ -13,7 +13,9 @@ from dcdask.hashing import text_word
 from dcdask.store import groups
 from dcdask.store.parts import Part, cached_group
 from dcdask.store.sealed import decoding, demand
+from dcdask.store.shards import Empty
 from dcdask.store.storage import Storage
+from dcdask.view.blocks import item_bytes
 from dcdask.view.scratch import Scratch
 
 # Columns that are the same throughout a slab, and so are not stored unless a part mixes files.
@@ -28,6 +30,7 @@ PART_ROW = "`row"  # the row's number in its part; never stored
 ORIGIN = "`origin"  # in a mix: the number of the row's collection
 SHARE = "`share"  # in a mix: the probability that an epoch keeps the row
 _LENGTHS = "`lengths "
+UNBOUNDED = 2**40
 SEVERAL = "(several files)"  # the path and identity of a slab whose rows were copied from all over a view
 
 
@@ -39,6 +42,14 @@ def lengths_of(name: str) -> str:
 def measured_list(name: str) -> str | None:
     """The inverse of `lengths_of`; None for any other column."""
     return name.removeprefix(_LENGTHS) if name.startswith(_LENGTHS) else None
+
+
+def most_bytes(fields: Mapping[str, Field], names: Collection[str]) -> int:
+    """What these columns of one row take at most: UNBOUNDED with a list or a text. Views' own are numbers."""
+    known = [fields[name] for name in names if name in fields and name not in CONSTANT_FIELDS]
+    if any(field.is_list or field.is_text for field in known):
+        return UNBOUNDED
+    return sum(map(item_bytes, known)) + 8 * (len(names) - len(known))
 
 
 class Step(ABC):
@@ -83,11 +94,16 @@ class Slab:
     def then(self, step: Step) -> "Slab":
         return replace(self, steps=(*self.steps, step))
 
-    def read(self, start: int, stop: int, names: Collection[str]) -> Columns:
-        """These columns of what the steps make of the part's rows `start` to `stop`."""
+    def needs(self, names: Collection[str]) -> list[Collection[str]]:
+        """These columns, then those that each step needs for them, from the last step to the first."""
         wanted = [names]
         for step in reversed(self.steps):
             wanted.append(step.needs(wanted[-1]))
+        return wanted
+
+    def read(self, start: int, stop: int, names: Collection[str]) -> Columns:
+        """These columns of what the steps make of the part's rows `start` to `stop`."""
+        wanted = self.needs(names)
         columns = read_stored([(self, start, stop)], wanted.pop())
         for step in self.steps:
             columns = step(columns, wanted.pop())
@@ -102,11 +118,11 @@ class Slab:
 Read = tuple[Slab, int, int]  # rows of its part, from start to stop
 
 
-def read_stored(reads: Sequence[Read], names: Collection[str]) -> Columns:
+def read_stored(reads: Sequence[Read], names: Collection[str], empty: Empty = np.empty) -> Columns:
     """The rows of slabs on one shelf, end to end and before any step. That costs little more than one of the reads."""
     slab = reads[0][0]
     try:
-        return _together(slab.shelf, reads, names)
+        return _together(slab.shelf, reads, names, empty)
     except DamagedStoreError as error:
         if len(reads) > 1:  # either the parts are not laid out alike, or this finds the damaged one
             return concatenate([read_stored([read], names) for read in reads])
@@ -118,11 +134,11 @@ def read_stored(reads: Sequence[Read], names: Collection[str]) -> Columns:
         ) from None
 
 
-def _together(shelf: Shelf, reads: Sequence[Read], names: Collection[str]) -> Columns:
+def _together(shelf: Shelf, reads: Sequence[Read], names: Collection[str], empty: Empty) -> Columns:
     spans = [(cached_group(shelf.storage, slab.part, shelf.opening), start, stop) for slab, start, stop in reads]
     group, sizes = spans[0][0], [stop - start for _, start, stop in reads]
     with decoding(shelf.storage, group.folder):
-        columns = groups.read(spans, [name for name in names if name in group.columns])
+        columns = groups.read(spans, [name for name in names if name in group.columns], empty)
         for name, column in columns.items():  # kernels trust these types, and a manifest could be forged
             field, values = shelf.fields[name], column.values
             if (column.offsets is not None, values.shape[1:], values.dtype) != field.form:

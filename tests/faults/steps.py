@@ -69,7 +69,7 @@ def at_each_step(folder, kinds, visit):
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch("builtins.open", opened))
         stack.enter_context(mock.patch("os.open", opened_to_read))
-        stack.enter_context(mock.patch("os.pread", watched("read", os.pread)))
+        stack.enter_context(mock.patch("os.preadv", watched("read", os.preadv)))
         for kind in kinds - {"create", "write", "open", "read"}:
             stack.enter_context(mock.patch(f"os.{kind}", watched(kind, getattr(os, kind))))
         yield

@@ -16,7 +16,7 @@ from pathlib import Path
 import awkward as ak
 import numpy as np
 import pytest
-from helpers import assert_same_batch, convert, ids, write_root
+from helpers import PIPELINE, assert_same_batch, convert, ids, jet_files, write_root
 
 import dcdask
 from dcdask import DamagedStoreError, RunError, StoreError
@@ -234,3 +234,9 @@ def test_data_loader_workers_that_would_each_give_every_row_are_refused(dc):
     assert sorted(ids(DataLoader(Own(), batch_size=None, num_workers=1))) == list(range(len(dc)))
     with pytest.raises(dcdask.UsageError, match="every row again"):
         list(DataLoader(Own(), batch_size=None, num_workers=2))
+
+
+def test_a_store_of_statistics_alone_gives_no_empty_epoch(tmp_path):
+    dc = convert(PIPELINE, jet_files(tmp_path, [20]), tmp_path / "store", stats_only=True)
+    with pytest.raises(dcdask.UsageError, match="--stats-only"):
+        dc.batches(4, shuffle=True)

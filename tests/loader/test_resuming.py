@@ -215,8 +215,12 @@ def test_a_look_at_one_batch_in_mid_epoch_leaves_the_state_with_the_loop(dc):
     loader = make(dc)
     loop = iter(loader)
     take(loop, 5)
+    state = loader.state_dict()
     next(iter(loader))
+    assert loader.state_dict() == state
+    next(held := iter(loader))
     take(loop, 5)
+    held.close()
     assert loader.epoch == 0
     assert ids(resumed(dc, loader.state_dict())) == ids(loop)
 
@@ -228,3 +232,10 @@ def test_an_old_iterator_that_is_still_used_repeats_no_epoch(dc):
         next(examples)
         orders.add(tuple(ids(loader)))
     assert len(orders) == 3
+
+
+def test_a_finished_epoch_has_nothing_left_when_it_is_set_again(dc):
+    list(first := make(dc))
+    loader = resumed(dc, first.state_dict())
+    loader.set_epoch(0)
+    assert (list(loader), len(list(loader))) == ([], len(first))
