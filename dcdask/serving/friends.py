@@ -27,7 +27,7 @@ from dcdask.sources.rows import RowSource
 from dcdask.sources.table import format_by_name, open_table, reading
 from dcdask.store.versions import SourceFile
 from dcdask.view import View
-from dcdask.view.view import Read
+from dcdask.view.slabs import Read
 
 _BASKET = 100_000  # entries
 # A tree's title says that it is ours, and of what: so it is as atomic as the file, and adds no key to it.

@@ -16,7 +16,7 @@ from dcdask.loader.assemble import Run, Window
 from dcdask.loader.prepare import Prepared
 from dcdask.serving.models import Model, as_array
 from dcdask.view import View
-from dcdask.view.view import Read
+from dcdask.view.slabs import Read
 
 
 class Scorer:

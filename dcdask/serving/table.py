@@ -17,7 +17,7 @@ from dcdask.columns import Column, Columns, concatenate
 from dcdask.errors import UsageError
 from dcdask.serving.files import replacing
 from dcdask.serving.scores import Scorer, require_same_columns
-from dcdask.view.view import Read
+from dcdask.view.slabs import Read
 
 _KEY = b"dcdask_predictions"
 _GROUP_ROWS = 500_000
