@@ -9,31 +9,41 @@ import queue
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
 
+import cloudpickle
+
 from dcdask import limits
 from dcdask.errors import RunError, UsageError
-from dcdask.execution.executor import A, Executor, R, in_order, task_name
+from dcdask.execution.executor import A, Executor, R, in_order, merge_tree, task_name
 from dcdask.execution.mailboxes import Address, Mailbox
 
 _BACKLOG = 5000  # tasks that the scheduler sees at once: enough for a farm to scale by
 _TOGETHER = 100  # tasks submitted, or results fetched, in one message
+_function = functools.lru_cache(maxsize=2)(pickle.loads)  # what it has worked out serves the worker's next task too
+
+
+class _Deferred:
+    """A function that is unpickled when it is called. A worker that cannot unpickle a task as it arrives dies."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.__name__, self._pickled = task_name(function), cloudpickle.dumps(function)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return _function(self._pickled)(*arguments)
 
 
 class _Call:
     """Dask neither searches nor logs it, and the scheduler needs none of the modules that it refers to."""
 
-    def __init__(self, function: bytes, item: bytes, reply_to: Address | None) -> None:
-        self.function, self.item, self.reply_to = function, item, reply_to
-
-
-_function = functools.lru_cache(maxsize=2)(pickle.loads)  # what it has worked out serves the worker's next task too
+    def __init__(self, function: _Deferred, item: object, reply_to: Address | None) -> None:
+        self.function, self.item, self.reply_to = function, cloudpickle.dumps(item), reply_to
 
 
 def _run(call: _Call) -> Any:
-    result = _function(call.function)(pickle.loads(call.item))
+    result = call.function(pickle.loads(call.item))
     return call.reply_to.post(result) if call.reply_to else result
 
 
@@ -65,12 +75,10 @@ class Distributed(Executor):
             return max(1, sum(self.client.nthreads().values()))
 
     def _submitter(self, function: Callable[[A], R]) -> Callable[..., list[Any]]:
-        import cloudpickle
-
-        name, pickled = task_name(function), cloudpickle.dumps(function)
+        name, deferred = task_name(function), _Deferred(function)
 
         def submit(items: Iterable[A], reply_to: Address | None = None) -> list[Any]:
-            calls = [_Call(pickled, cloudpickle.dumps(item), reply_to) for item in items]
+            calls = [_Call(deferred, item, reply_to) for item in items]
             return self.client.map(_run, calls, key=[f"{name}-{uuid.uuid4().hex}" for _ in calls]) if calls else []
 
         return submit
@@ -120,7 +128,8 @@ class Distributed(Executor):
                     future.release()
                 yield from results
 
-    def _compute(self, graph: Any) -> Any:
+    def reduce(self, function: Callable[[A], R], items: Sequence[A], merge: Callable[[Sequence[R]], R]) -> Any:
+        graph = merge_tree([_Deferred(functools.partial(function, item)) for item in items], _Deferred(merge))
         with self._failures(), self._cancelling(pending := [self.client.compute(graph, optimize_graph=False)]):
             return self._result(pending[0])
 
@@ -137,11 +146,8 @@ class Distributed(Executor):
             return await self.client.gather(future, direct=is_here or None, asynchronous=True)
 
         fetching = asyncio.run_coroutine_threadsafe(fetch(), self.client.loop.asyncio_loop)
-        try:
-            while not concurrent.futures.wait([fetching], timeout=1).done:
-                self._check_workers()
-        finally:
-            fetching.cancel()
+        while not concurrent.futures.wait([fetching], timeout=1).done:
+            self._check_workers()  # if it raises, releasing the futures ends the fetch. Cancelling would log an error
         self._idle_since = None
         return fetching.result()
 

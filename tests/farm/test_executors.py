@@ -1,12 +1,15 @@
 """Threads, and Dask clusters on this machine."""
 
 import contextlib
+import gc
 import http.client
 import multiprocessing
 import operator
 import os
 import signal
+import sys
 import time
+import types
 
 import psutil
 import pytest
@@ -63,6 +66,17 @@ def test_an_error_in_a_task_reaches_the_caller(executor):
             list(run(int, ["1", "x"]))
 
 
+def test_a_module_that_workers_lack_is_named_and_kills_none(client, monkeypatch):
+    monkeypatch.setitem(sys.modules, "only_here", module := types.ModuleType("only_here"))
+    module.Thing = type("Thing", (), {"__module__": "only_here"})
+    executor, workers = Distributed(lambda: client), client.run(os.getpid)
+    with pytest.raises(ModuleNotFoundError, match="only_here"):
+        executor.call(id, module.Thing())
+    with pytest.raises(ModuleNotFoundError, match="only_here"):
+        executor.reduce(id, [module.Thing()] * 2, sum)
+    assert client.run(os.getpid) == workers
+
+
 def test_a_stream_takes_few_items_ahead(executor):
     items = iter(range(1000))
     with contextlib.closing(executor.stream(abs, items, ahead=4)) as results:
@@ -104,10 +118,14 @@ def test_a_wrong_choice_of_cluster_is_refused(choice):
         pass
 
 
-def test_a_cluster_without_workers_fails_in_bounded_time(monkeypatch):
+def test_a_cluster_without_workers_fails_in_bounded_time(monkeypatch, caplog):
     monkeypatch.setenv("DCDASK_WORKER_WAIT_SECONDS", "0.5")
-    with in_process(0) as client, pytest.raises(RunError, match="no worker"):
-        list(Distributed(lambda: client).completed(abs, [1]))
+    with in_process(0) as client:
+        for run in (Distributed(lambda: client).completed, Distributed(lambda: client).stream):
+            with pytest.raises(RunError, match="no worker"):
+                list(run(abs, [1]))
+    gc.collect()
+    assert not [record for record in caplog.records if record.name == "asyncio"]
 
 
 @pytest.mark.parametrize("workers", [1, 2])
