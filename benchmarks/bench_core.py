@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import warnings
+from pathlib import Path
 
 from contest import Contestant, contest, show_lead
 from harness import disposable, fresh, jetclass_store, peak_megabytes, race, rows_of, show, workload
@@ -13,7 +14,7 @@ from harness import disposable, fresh, jetclass_store, peak_megabytes, race, row
 import dcdask
 
 _CONVERT = "import sys, warnings, dcdask; warnings.simplefilter('ignore')\n"
-_CONVERT += "dcdask.convert('jetclass', sys.argv[1], sys.argv[2], workers=0)"
+_CONVERT += "dcdask.convert('jetclass', sys.argv[2:], sys.argv[1], workers=0)"
 _EPOCH = "import sys, dcdask\nfor _ in dcdask.open(sys.argv[1]).batches(512, shuffle=True, memory='200MB'): pass"
 _FIRST_BATCH = "import sys, dcdask; next(iter(dcdask.open(sys.argv[1])['train'].batches(512, shuffle=True)))"
 
@@ -58,22 +59,28 @@ def starting() -> None:
 
 def growth() -> None:
     """`workers=0` does in one process what a worker does, and the driver's part too."""
-    sizes = {"2 files": (2, 50_000), "10 times the files": (20, 50_000), "10 times the entries": (2, 500_000)}
-    folders = {name: workload("jetclass", *size)[0].parent for name, size in sizes.items()}
-    stores = {name: fresh() for name in sizes}
-    for name in sizes:
-        show(f"convert, peak memory: {name}", peak_megabytes(_CONVERT, folders[name], stores[name]), "MB", most=1000)
-    for name in sizes:
-        show(f"load with memory=200MB, peak memory: {name}", peak_megabytes(_EPOCH, stores[name]), "MB")
-    loaders = {name: dcdask.open(stores[name]).batches(512, shuffle=True, memory="200MB") for name in sizes}
-    jobs = {
-        "convert": lambda name: len(dcdask.convert("jetclass", folders[name], disposable(), workers=0)),
-        "load": lambda name: rows_of(loaders[name]),
+    many = workload("jetclass", 20, 50_000)
+    pairs = {
+        "files": ([many[0], many[9]], many),  # jets differ in size by file: these two have the mean and the largest
+        "entries": (workload("jetclass", 2, 50_000), workload("jetclass", 2, 500_000)),
     }
-    for verb, job in jobs.items():
-        small, *large = race({name: functools.partial(job, name) for name in sizes}).items()
-        for name, timing in large:
-            show(f"{verb}, CPU time: {name}", timing.cpu / small[1].cpu, "times", most=11)
+    for grown, sizes in pairs.items():
+        stores = [fresh(), fresh()]
+        peaks = {
+            "convert": [peak_megabytes(_CONVERT, store, *files) for store, files in zip(stores, sizes, strict=True)],
+            "load with memory=200MB": [peak_megabytes(_EPOCH, store) for store in stores],
+        }
+        for verb, (small, large) in peaks.items():
+            show(f"{verb}, peak memory: 2 files of 50,000", small, "MB")
+            show(f"{verb}, peak memory: 10 times the {grown}", large, "MB", most=round(1.1 * small))
+        loaders = [dcdask.open(store).batches(512, shuffle=True, memory="200MB") for store in stores]
+        for verb, job, inputs in ("convert", _convert, sizes), ("load", rows_of, loaders):
+            small, large = race({str(n): functools.partial(job, own) for n, own in enumerate(inputs)}, 5).values()
+            show(f"{verb}, CPU time: 10 times the {grown}", large.cpu / small.cpu, "times", most=11)
+
+
+def _convert(files: list[Path]) -> int:
+    return len(dcdask.convert("jetclass", files, disposable(), workers=0))
 
 
 def nothing_to_do() -> None:
