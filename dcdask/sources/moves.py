@@ -52,7 +52,7 @@ def followed(stored: Sequence[Listed], found: Sequence[Listed], ids_of: MemberId
 def _partly_moved(old: Listed, now: Listed) -> DataError:
     return DataError(
         f"{old.name} has moved to {now.name}, but not all the files that are stored with it can be followed, so "
-        "--append would hold it twice. List all files at their present paths, and give --prune."
+        "--append would hold it twice. Leave it out, or list all files at their present paths and give --prune."
     )
 
 

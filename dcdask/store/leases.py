@@ -80,17 +80,22 @@ def _has_ended(lease: dict[str, Any]) -> bool:
     return False
 
 
-def holders(storage: Storage, kind: Kind) -> dict[str, dict[str, Any]]:
-    """The leases of a kind that are still held. One that looks old is watched first: its clock may be wrong."""
-    found = {key: lease for key, lease in leases(storage).items() if lease["kind"] == kind and not _has_ended(lease)}
+def holders(storage: Storage, *kinds: Kind) -> dict[str, dict[str, Any]]:
+    """The leases of these kinds that are still held. One that looks old is watched first: its clock may be wrong."""
+    found = {key: lease for key, lease in leases(storage).items() if lease["kind"] in kinds and not _has_ended(lease)}
     if all(map(is_live, found.values())):
         return found
     time.sleep(3 * _RENEWAL)
     return {
         key: lease
         for key, lease in leases(storage).items()
-        if lease["kind"] == kind and (is_live(lease) or (lease != found.get(key, lease) and not _has_ended(lease)))
+        if lease["kind"] in kinds and (is_live(lease) or (lease != found.get(key, lease) and not _has_ended(lease)))
     }
+
+
+def stale(storage: Storage) -> list[str]:
+    """The keys of the leases that nobody holds."""
+    return sorted(leases(storage).keys() - holders(storage, "write", "gc").keys())
 
 
 def holder(lease: dict[str, Any]) -> str:
@@ -123,8 +128,8 @@ class Lease:
         is_conversion = "phase" in self._state()
         _HELD.discard(self.key)
         with contextlib.suppress(StoreError):
-            for key, each in leases(self._storage).items() if is_conversion else ():
-                if key != self.key and not is_live(each):
+            for key in stale(self._storage) if is_conversion else ():
+                if key != self.key:
                     self._storage.delete(key)
             if failure and is_conversion:
                 return self.renew(failure)

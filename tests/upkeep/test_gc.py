@@ -118,9 +118,10 @@ def test_a_lease_of_another_machine_counts_until_it_lapses(store, monkeypatch):
     assert dcdask.gc(store, delete=True).keys == ["leases/far.json"]
 
 
-def test_a_lease_that_is_being_renewed_counts_however_wrong_its_clock(store, monkeypatch):
+def test_a_lease_that_is_being_renewed_counts_however_wrong_its_clock(store, files, monkeypatch):
     far_lease(store, 7200)
     monkeypatch.setattr("time.sleep", lambda seconds: far_lease(store, 7190))
+    convert(WEIGHTED, files, store)  # which clears away the leases of ended runs
     assert dcdask.gc(store).running
 
 
