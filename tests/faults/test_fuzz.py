@@ -51,7 +51,7 @@ def uses(store, files):
 
 @slice_and_whole
 @pytest.mark.usefixtures("capped_memory")
-@pytest.mark.filterwarnings("ignore:invalid value encountered")  # a forged chunk may hold a signalling NaN
+@pytest.mark.filterwarnings("ignore:.* encountered in")  # forged values may be huge, or signalling NaNs
 @pytest.mark.parametrize("kind", CASES)
 def test_a_forged_file_gives_no_crash_no_traceback_and_no_change_elsewhere(original, tmp_path, kind, whole, tally):
     (template, files), store, failures = original, tmp_path / "a" / "store", []

@@ -40,12 +40,14 @@ def test_a_source_that_changes_never_gives_a_mixture(tmp_path, ending, fate, who
     (tmp_path / "in").mkdir()
     path, store = tmp_path / "in" / f"jets{ending}", tmp_path / "store"
     longer, pipeline = jets(250), PIPELINE | ({"inputs": {"jet": ["pt", "eta"]}} if ending == ".csv" else {})
-    new = write(path, longer if fate == "grown" else jets(200, 1000))
+    is_cut_text = (fate, ending) == ("truncated", ".csv")  # which is as good a table as any
+    shorter = {name: values[:100] for name, values in longer.items()}
+    new = write(path, shorter if is_cut_text else longer if fate == "grown" else jets(200, 1000))
     after = everything(convert(pipeline, path, tmp_path / "after").store)
     old = write(path, {name: values[:200] for name, values in longer.items()})
     before = everything(convert(pipeline, path, tmp_path / "before").store)
     change = {
-        "truncated": lambda kind: path.write_bytes(old[: len(old) // 2]),
+        "truncated": lambda kind: path.write_bytes(new if is_cut_text else old[: len(old) // 2]),
         "replaced": lambda kind: replace(path, new),
         "deleted": lambda kind: path.unlink(),
     }.get(fate, lambda kind: path.write_bytes(new))
