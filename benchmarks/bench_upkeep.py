@@ -4,6 +4,7 @@ import hashlib
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import harness
@@ -40,27 +41,33 @@ def large_store() -> None:
         harness.show(f"{what}, against converting again", times[name].cpu / times["convert"].cpu, "x time")
 
 
-def many_files(count: int) -> tuple[Path, dict[str, harness.Timing]]:
+def many_files(count: int) -> tuple[Path, dict[str, Callable[[], object]]]:
     (folder := harness.fresh("files")).mkdir()
     for number in range(count):
         pyarrow.parquet.write_table(pyarrow.table({"x": np.arange(20.0) + number}), folder / f"{number}.parquet")
     store, numbers = harness.fresh(), iter(range(count))
     dcdask.convert({"inputs": {"x": ["x"]}}, folder, store, workers=0, progress=False)
-    commands = {
+    return store, {
         "remove": lambda: dcdask.remove(store, folder / f"{next(numbers)}.parquet"),
         "validate": lambda: dcdask.validate(store),
         "log": lambda: dcdask.log(store),
         "diff": lambda: dcdask.diff(store),
         "gc": lambda: dcdask.gc(store, keep=2, delete=True),
     }
-    return store, harness.race(commands, rounds=2)
+
+
+def growth() -> Path:
+    (store, few), (_, many) = many_files(100), many_files(1000)
+    pairs = {f"{name} {size}": own[name] for name in many for size, own in (("few", few), ("many", many))}
+    times = harness.race(pairs, rounds=7)
+    for name in many:
+        harness.show(f"{name}, 1,000 files", cpu := times[f"{name} many"].cpu, "CPU-s")
+        harness.show(f"{name}, 1,000 files against 100", cpu / times[f"{name} few"].cpu, "x time", most=11)
+    return store
 
 
 def main() -> None:
-    (store, few), (_, many) = many_files(100), many_files(1000)
-    for name, timing in many.items():
-        harness.show(f"{name}, 1,000 files", timing.cpu, "CPU-s")
-        harness.show(f"{name}, 1,000 files against 100", timing.cpu / few[name].cpu, "x time", most=11)
+    store = growth()
     calls = {name: [sys.executable, "-m", "dcdask", name, store] for name in ("log", "diff", "gc", "validate")}
     runs = {
         name: lambda call=call: subprocess.run(call, check=True, capture_output=True) for name, call in calls.items()
