@@ -59,5 +59,4 @@ def _job(pipeline: PipelineLike | DataCollection, files: Files, store: Location,
 
 
 def _lender(collection: Facade) -> Lender:
-    view = collection.view
-    return Lender(f"{collection.store}@{collection.version}", view.pipeline, view.classes, view.stats)
+    return Lender.of(collection.view, f"{collection.store}@{collection.version}")
