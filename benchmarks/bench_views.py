@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from harness import CACHE, jetclass_store, race, rows_of, show
+from harness import CACHE, disposable, jetclass_store, race, rows_of, show
 
 import dcdask
 
@@ -58,6 +58,30 @@ def join_growth() -> None:
     show("join at ten times the rows: peak memory", memory, "times", most=10)
 
 
+def making_views() -> None:
+    """Against a pass that only decodes every column."""
+    dc = jetclass_store()["train"]
+    halves = {name: dc.filter(f"source_entry % 2 == {rest}") for rest, name in enumerate(("even", "odd"))}
+    makers = {
+        "decoding": lambda: sum(dc.view.scan(len, dc.view.fields)),
+        "filter": lambda: dc.filter("source_entry % 2 == 0"),
+        "sample": lambda: dc.sample(0.5),
+        "segments": lambda: dc.segments(32),
+        "a + b, which looks for shared rows": lambda: halves["even"] + halves["odd"],
+        "mix by size": lambda: dcdask.mix(halves),
+        "mix by shares": lambda: dcdask.mix(halves, {"even": 1, "odd": 3}),
+        "metadata": dc.metadata,
+        "recompute_stats": dc.recompute_stats,
+        "random_split, with statistics": lambda: dc.random_split(0.8),
+        "five folds, with statistics": lambda: dc.folds(5),
+        "save": lambda: len(dc.save(disposable())),
+    }
+    times = race(makers, rounds=1)
+    show("jetclass: decoding every column", len(dc) / (decoding := times.pop("decoding").cpu), "rows/CPU-s")
+    for name, timing in times.items():
+        show(f"    {name}", timing.cpu / decoding, "times that")
+
+
 def views_of_jets() -> None:
     dc = jetclass_store()["train"]
     scores = dc.metadata()[["source_file", "source_entry"]].assign(score=1.0).sample(frac=1, random_state=0)
@@ -77,5 +101,6 @@ def views_of_jets() -> None:
 
 
 if __name__ == "__main__":
-    join_growth()
-    views_of_jets()
+    for part in join_growth, making_views, views_of_jets:
+        if part.__name__ in sys.argv or len(sys.argv) == 1:
+            part()

@@ -13,7 +13,7 @@ from dcdask.errors import DataError
 
 Array = NDArray[Any]
 _LONG_RUN = 8  # from this many elements on, copying a run at once beats picking each
-_MANY_ELEMENTS = 8192  # fewer do not repay a call to a kernel
+_MANY_ELEMENTS = 32_768  # fewer are picked faster one by one, since their index stays in the cache
 
 
 @dataclass(frozen=True, slots=True, eq=False)

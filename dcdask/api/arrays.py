@@ -13,8 +13,8 @@ from dcdask.columns import Columns
 from dcdask.loader import Assembler, Batch, Preparer
 from dcdask.loader.options import whole_number
 from dcdask.view import View
-from dcdask.view.slabs import lengths_of
-from dcdask.view.view import Read, scan_blocks
+from dcdask.view.slabs import Read, lengths_of
+from dcdask.view.view import scan_blocks
 
 Names = str | Sequence[str]
 

@@ -13,6 +13,7 @@ from dcdask.errors import UnknownNameError, UsageError, listing, suggest
 from dcdask.hashing import digest, fingerprint, row_hash, text_word, unit_interval
 from dcdask.pipeline import Contents
 from dcdask.pipeline.model import key_columns
+from dcdask.stats import Tallier, Tally
 from dcdask.view.formula import Formula
 from dcdask.view.slabs import SHARE, Step, lengths_of
 from dcdask.view.view import View
@@ -149,7 +150,7 @@ def random_split(view: View, fraction: float, by: By, stratify: bool | str | Non
         raise UsageError(f"The fraction is {fraction}. Give a number between 0 and 1.")
     _require_one_split(view)
     partition = _partition(view, _keys(view, by), seed, [fraction], stratify)
-    return _pair(view, InBucket(partition, 0), InBucket(partition, 1))
+    return _measured(_pair(view, InBucket(partition, 0), InBucket(partition, 1)))
 
 
 def folds(
@@ -158,14 +159,30 @@ def folds(
     _require_one_split(view)
     if index is None:
         partition = _partition(view, _keys(view, by), seed, [fold / k for fold in range(1, k)], stratify)
-        return [_pair(view, InBucket(partition, fold, False), InBucket(partition, fold)) for fold in range(k)]
+        return _folded(view, [[InBucket(partition, fold, inside) for inside in (False, True)] for fold in range(k)])
     if by or stratify:
         raise UsageError("`index` says which fold each row is in, so `by` and `stratify` cannot. Leave them out.")
     Formula(view, index)
     if stray := len(filtered(view, f"not (({index}) >= 0 and ({index}) < {k} and ({index}) % 1 == 0)")):
         raise UsageError(f'"{index}" is not a whole number from 0 to {k - 1} in {stray:,} rows. End it with % {k}.')
-    tests = [[Filter(Formula(view, f"({index}) {test} {fold}")) for test in ("!=", "==")] for fold in range(k)]
-    return [_pair(view, *pair) for pair in tests]
+    tests = ("!=", "==")
+    return _folded(view, [[Filter(Formula(view, f"({index}) {test} {fold}")) for test in tests] for fold in range(k)])
+
+
+def _folded(view: View, choices: Sequence[Sequence[Choice]]) -> list[tuple[View, View]]:
+    """Each fold's rows are tallied once, and count for the training side of all the others."""
+    pairs, held = [_pair(view, *pair) for pair in choices], [step for _, step in choices]
+    tallier = Tallier(view.pipeline)
+    tallies = view.fold(functools.partial(_tally_each, tallier, held), _merge_each, held[0].needs(tallier.names))
+    return [_measured(pair, Tally.merge(tallies[:n] + tallies[n + 1 :])) for n, pair in enumerate(pairs)]
+
+
+def _tally_each(tallier: Tallier, choices: Sequence[Choice], columns: Columns) -> list[Tally]:
+    return [tallier(choice(columns, tallier.names)) for choice in choices]
+
+
+def _merge_each(tallies: Sequence[list[Tally]]) -> list[Tally]:
+    return [Tally.merge(own) for own in zip(*tallies, strict=True)]
 
 
 def _require_one_split(view: View) -> None:
@@ -183,8 +200,12 @@ def _pair(view: View, training: Step, held_out: Step) -> tuple[View, View]:
             f"One side would have all {len(view):,} rows, and the other none. "
             "Split by a column with more values, choose another seed, or give `stratify`."
         )
-    stats = first.measured()
-    return first.with_stats(stats), second.with_stats(stats)
+    return first, second
+
+
+def _measured(pair: tuple[View, View], tally: Tally | None = None) -> tuple[View, View]:
+    stats = pair[0].measured(tally)
+    return pair[0].with_stats(stats), pair[1].with_stats(stats)
 
 
 def _keys(view: View, by: By) -> Sequence[str]:

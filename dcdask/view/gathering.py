@@ -17,12 +17,11 @@ from dcdask.pipeline.contents import ROW_BYTES
 from dcdask.store.parts import Part
 from dcdask.store.storage import Storage
 from dcdask.view import dealing
-from dcdask.view.blocks import item_bytes
 from dcdask.view.dealing import INDEX_BYTES, PLACE, Dealer, Pile, shares, spans
 from dcdask.view.scratch import Scratch
-from dcdask.view.slabs import CONSTANT_FIELDS, SEVERAL, Shelf, Slab
+from dcdask.view.slabs import CONSTANT_FIELDS, SEVERAL, Read, Shelf, Slab, most_bytes
 from dcdask.view.spilling import Fragment, Spill
-from dcdask.view.view import Read, View
+from dcdask.view.view import View, read_blocks
 from dcdask.view.writing import Inventory, row_sizes, write_rows
 
 ROW = "`wanted"
@@ -46,7 +45,7 @@ class Run:
         """The blocks that hold these rows, and the rows' numbers in them."""
         block = self.blocks_of(rows)
         used = np.bincount(block, minlength=len(self.reads)) > 0
-        held = concatenate([slab.read(a, b, names) for slab, a, b in itertools.compress(self.reads, used)])
+        held = concatenate(list(read_blocks(names, itertools.compress(self.reads, used))))
         shifts = offsets_of(np.diff(self.bounds) * used) - self.bounds
         return {name: held[name] for name in names}, rows + shifts[block]
 
@@ -55,9 +54,8 @@ class Run:
 
 
 def runs_of(view: View, names: Collection[str]) -> list[Run]:
-    fields, blocks, reads = [view.fields[name] for name in names], view.blocks, list(view.reads())
-    most = 2**40 if any(each.is_list or each.is_text for each in fields) else sum(map(item_bytes, fields))
-    bounds, sizes = offsets_of(blocks.rows), np.minimum(blocks.nbytes, most * blocks.rows) + INDEX_BYTES * blocks.rows
+    reads, bounds, most = list(view.reads()), offsets_of(view.blocks.rows), most_bytes(view.fields, names)
+    sizes = view.block_bytes(names) + INDEX_BYTES * view.blocks.rows
     return [Run(reads[span], bounds[span.start : span.stop + 1], sorted(names), most) for span in spans(sizes)]
 
 

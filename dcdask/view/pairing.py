@@ -16,8 +16,9 @@ from dcdask.store.storage import Storage
 from dcdask.view.dealing import INDEX_BYTES, PLACE, Dealer, Pile, loaded, shares, singly, spans
 from dcdask.view.gathering import ROW, Make, Run, ends_of
 from dcdask.view.matching import Faults, Index, Keys, hash_rows, values_at
+from dcdask.view.slabs import Read
 from dcdask.view.spilling import Fragment, Spill
-from dcdask.view.view import Read, View
+from dcdask.view.view import View, scan_blocks
 
 KEY_BYTES = 3 * INDEX_BYTES  # for a row's hash, number and share of a table
 _Batches = list[list[Fragment]]
@@ -51,8 +52,8 @@ class Side:
         return {pile.low: pile for pile in dealer.piles(executor, spills, singly)}
 
 
-def _hash_blocks(stored: Sequence[str], reads: Sequence[Read]) -> Array:
-    return np.concatenate([hash_rows(stored, slab.read(start, stop, stored)) for slab, start, stop in reads])
+def _hash_blocks(stored: Sequence[str], reads: list[Read]) -> Array:
+    return np.concatenate(scan_blocks(functools.partial(hash_rows, stored), stored, reads))
 
 
 def deal_keys(dealer: Dealer, count: int, job: tuple[int, Callable[[], Array], Array, Array]) -> Spill:

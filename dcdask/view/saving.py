@@ -13,9 +13,9 @@ from dcdask.store import leases
 from dcdask.store.parts import Part, find_record
 from dcdask.store.storage import Storage
 from dcdask.store.versions import Manifest, SourceFile, Store
-from dcdask.view.slabs import CONSTANT_FIELDS, SEVERAL
+from dcdask.view.slabs import CONSTANT_FIELDS, SEVERAL, Read
 from dcdask.view.stored import slabs_of, version_of
-from dcdask.view.view import Read, View, joined
+from dcdask.view.view import View, read_blocks
 from dcdask.view.writing import PART_BYTES, Inventory, write_rows
 
 
@@ -97,7 +97,7 @@ def save_rows(
     )
     record = find_record(storage, name)
     if record is None:
-        columns = concatenate([slab.read(start, stop, names) for slab, start, stop in joined(reads)])
+        columns = concatenate(list(read_blocks(names, reads)))
         rows = [row_count(columns) * (split == first.split) for split in splits]
         record = write_rows(storage, name, {n: columns[n] for n in names}, rows, labelled=labelled, side={}, facts={})
     return record.part, Inventory.of(record.part.side(storage), 0, first.path, len(splits), classes)

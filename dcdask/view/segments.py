@@ -130,10 +130,12 @@ def _aligned(view: View, contents: Contents, keys: Sequence[str] | None) -> tupl
 
 def _compare(measures: Sequence[str], arrangements: Array, columns: Columns) -> Array:
     """For each pair of lists, the rows in which both have elements; those do not line up; only the first has any."""
-    lengths = np.array([columns[name].values for name in measures])
+    kinds = [(columns[name].values.tobytes(), *own) for name, own in zip(measures, arrangements, strict=True)]
+    distinct, kind = np.unique([kinds.index(own) for own in kinds], return_inverse=True)  # most lists come in groups
+    lengths, arrangements = np.array([columns[measures[n]].values for n in distinct]), arrangements[distinct]
     counts = []
     for own, arrangement in zip(lengths, arrangements, strict=True):
         both = (own > 0) & (lengths > 0)
         unequal = both & ((own != lengths) | (arrangement != arrangements))
         counts.append([each.sum(axis=1) for each in (both, unequal, (own > 0) & ~both)])
-    return np.array(counts).swapaxes(0, 1)
+    return np.array(counts).swapaxes(0, 1)[:, kind][:, :, kind]

@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import itertools
+import math
+import operator
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,11 +24,11 @@ from dcdask.stats.weighter import Weighing
 from dcdask.store.versions import SourceFile
 from dcdask.view.blocks import ONE, Blocks, Mixture, class_counts
 from dcdask.view.keeping import Keeping, Kinds
-from dcdask.view.slabs import CONSTANT_FIELDS, ORIGIN, SEVERAL, SHARE, Slab, Step
+from dcdask.view.slabs import CONSTANT_FIELDS, ORIGIN, PART_ROW, SEVERAL, SHARE, Read, Slab, Step, most_bytes
 
 R = TypeVar("R")
-Read = tuple[Slab, int, int]
 JOB_BYTES = 16_000_000
+_STRETCH_BYTES = 1_000_000  # of narrow columns that are read, and put through steps, at once
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,12 +122,12 @@ class View:
     def with_stats(self, stats: Stats) -> "View":
         return replace(self, stats=stats, known_keep=None)
 
-    def measured(self) -> Stats:
-        """Statistics and weights from this view's own rows."""
+    def measured(self, tally: Tally | None = None) -> Stats:
+        """Statistics and weights from this view's own rows, whose `tally` may be known."""
         if not len(self):
             raise UsageError("This view has no rows to take statistics from. Loosen its filter.")
         tallier = Tallier(self.pipeline)
-        tally = self.fold(tallier, Tally.merge, tallier.names)
+        tally = tally or self.fold(tallier, Tally.merge, tallier.names)
         stats = Stats.measure(self.pipeline, self.fields, self.classes, tally, self.fold)
         return self.yielding(stats) if SHARE in self.fields else stats
 
@@ -181,9 +183,13 @@ class View:
         blocks = self.blocks
         return ((self.slabs[n], int(a), int(b)) for n, a, b in zip(blocks.slab, blocks.start, blocks.stop, strict=True))
 
-    def jobs(self, nbytes: int = JOB_BYTES) -> Iterator[list[Read]]:
-        """The blocks in runs of about `nbytes`, or of 64 blocks where steps leave little of them."""
-        sizes = np.maximum(self.blocks.nbytes, nbytes // 64)
+    def block_bytes(self, names: Collection[str]) -> Array:
+        """What these columns of each block take at most."""
+        return np.minimum(self.blocks.nbytes, most_bytes(self.fields, names) * self.blocks.rows)
+
+    def jobs(self, nbytes: int = JOB_BYTES, names: Collection[str] | None = None) -> Iterator[list[Read]]:
+        """The blocks in runs of about `nbytes` in these columns, or of 64 blocks where that is less."""
+        sizes = np.maximum(self.blocks.nbytes if names is None else self.block_bytes(names), nbytes // 64)
         numbers = (np.cumsum(sizes) - sizes) // nbytes
         for _, run in itertools.groupby(zip(numbers, self.reads(), strict=True), key=lambda pair: pair[0]):
             yield [read for _, read in run]
@@ -191,14 +197,15 @@ class View:
     def scan(self, function: Callable[[Columns], R], names: Collection[str]) -> Generator[R, None, None]:
         """`function` of each block's columns, in order. It runs where the view reads."""
         with contextlib.closing(
-            self.executor.stream(functools.partial(scan_blocks, function, names), self.jobs())
+            self.executor.stream(functools.partial(scan_blocks, function, names), self.jobs(names=names))
         ) as results:
             for each in results:
                 yield from each
 
     def fold(self, function: Callable[[Columns], R], merge: Callable[[Sequence[R]], R], names: Collection[str]) -> R:
         """`merge` of `function` over runs of rows, in an order that depends on the view alone. It needs a row."""
-        return merged(self.executor.stream(functools.partial(fold_blocks, function, merge, names), self.jobs()), merge)
+        task = functools.partial(fold_blocks, function, merge, names)
+        return merged(self.executor.stream(task, self.jobs(names=names)), merge)
 
     def head(self, rows: int) -> "View":
         """The fewest first blocks that hold this many rows."""
@@ -219,24 +226,44 @@ def merged(results: Iterable[R], merge: Callable[[Sequence[R]], R]) -> R:
     return merge(held)
 
 
-def joined(reads: Iterable[Read]) -> list[Read]:
-    """Neighbouring blocks of one slab as one read."""
-    runs: list[Read] = []
-    for slab, start, stop in reads:
-        if runs and runs[-1][0] is slab and runs[-1][2] == start and not slab.steps:
-            start = runs.pop()[1]
-        runs.append((slab, start, stop))
-    return runs
+def _stretches(reads: Iterable[Read], names: Collection[str], whole: bool) -> Iterator[tuple[Slab, list[int]]]:
+    """Neighbouring blocks of one slab that are read at once, as the part's rows at which they start and end.
+
+    Each read has a cost of its own, which narrow columns do not repay. `whole` joins any blocks without steps.
+    """
+    for slab, own in itertools.groupby(reads, key=operator.itemgetter(0)):
+        width = most_bytes(slab.shelf.fields, {PART_ROW, *itertools.chain(*slab.needs(names))})
+        most = math.inf if whole and not slab.steps else _STRETCH_BYTES // width
+        edges: list[int] = []
+        for _, start, stop in own:
+            if edges and (edges[-1] != start or stop - edges[0] > most):
+                yield slab, edges
+                edges = []
+            edges += [stop] if edges else [start, stop]
+        yield slab, edges
+
+
+def read_blocks(names: Collection[str], reads: Iterable[Read]) -> Iterator[Columns]:
+    """The rows of these blocks, in pieces of one block or more."""
+    return (slab.read(edges[0], edges[-1], names) for slab, edges in _stretches(reads, names, whole=True))
 
 
 def scan_blocks(function: Callable[[Columns], R], names: Collection[str], reads: list[Read]) -> list[R]:
-    return [function(slab.read(start, stop, names)) for slab, start, stop in reads]
+    results = []
+    for slab, edges in _stretches(reads, names, whole=False):
+        if len(edges) == 2:
+            results.append(function(slab.read(edges[0], edges[1], names)))
+            continue
+        columns = slab.read(edges[0], edges[-1], {PART_ROW, *names})
+        bounds, columns = np.searchsorted(columns[PART_ROW].values, edges).tolist(), {n: columns[n] for n in names}
+        results += [function(take(columns, slice(a, b))) for a, b in itertools.pairwise(bounds)]
+    return results
 
 
 def fold_blocks(
     function: Callable[[Columns], R], merge: Callable[[Sequence[R]], R], names: Collection[str], reads: list[Read]
 ) -> R:
-    return merged((function(slab.read(start, stop, names)) for slab, start, stop in joined(reads)), merge)
+    return merged(map(function, read_blocks(names, reads)), merge)
 
 
 def _count(kinds: Kinds, columns: Columns) -> tuple[int, Array]:

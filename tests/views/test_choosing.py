@@ -166,6 +166,13 @@ def test_each_row_is_held_out_in_exactly_one_fold(jet_store, source, options):
             assert {each % 3 for each in id_list(held)} == {number}
 
 
+def test_folds_get_the_weights_of_their_training_side(jet_store):
+    for rest, held in jet_store["train"].folds(4):
+        own = rest.recompute_stats()
+        assert held.class_weights() == pytest.approx(own.class_weights())
+        np.testing.assert_allclose(rest.to_numpy()["weight"], own.to_numpy()["weight"], rtol=1e-6)
+
+
 def test_a_fold_index_out_of_range_is_refused(jet_store):
     with pytest.raises(dcdask.UsageError, match="not a whole number from 0 to 2"):
         jet_store["train"].folds(3, index="id % 4")
