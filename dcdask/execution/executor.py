@@ -48,9 +48,7 @@ class Executor(ABC):
 
     def reduce(self, function: Callable[[A], R], items: Sequence[A], merge: Callable[[Sequence[R]], R]) -> R:
         """`merge` of all results, as a tree whose shape depends only on their number."""
-        return self._compute(merge_tree([functools.partial(function, item) for item in items], merge))
-
-    def _compute(self, graph: Any) -> Any:
+        graph = merge_tree([functools.partial(function, item) for item in items], merge)
         return graph.compute(scheduler="synchronous")
 
 

@@ -51,7 +51,7 @@ class Layout:
         mixed = self.budget.is_mixed[block] & (last - first < rows)
         phases = np.zeros_like(block) if self._phases is None else self._phases[block]
         own = view.blocks[block]
-        lines = (own.start, own.stop, block, rows, first, last, mixed, phases, own.nbytes)
+        lines = (own.start, own.stop, block, rows, first, last, mixed, phases, own.rows, own.nbytes)
         slabs = (view.slabs[number] for number in own.slab.tolist())
         return list(map(Piece, slabs, *(line.tolist() for line in lines)))
 
@@ -60,10 +60,7 @@ class Layout:
         pieces = self.pieces(window)
         whole = self.budget.lengths.of([piece.block for piece in pieces])
         return Measures.concatenate(
-            [
-                own.take(piece.index(self.of_pass, len(own.length), own.keep))
-                for piece, own in zip(pieces, whole, strict=True)
-            ]
+            [own.take(piece.index(self.of_pass, own.keep)) for piece, own in zip(pieces, whole, strict=True)]
         )
 
     def sequence(self, window: int, measures: Measures | None = None) -> Array:

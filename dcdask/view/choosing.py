@@ -26,6 +26,7 @@ class Choice(Step):
     """A step that keeps some rows and changes none."""
 
     names: frozenset[str]
+    takes_any_rows = True
 
     @abstractmethod
     def keeps(self, columns: Columns) -> Array: ...

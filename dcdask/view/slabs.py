@@ -55,6 +55,8 @@ def most_bytes(fields: Mapping[str, Field], names: Collection[str]) -> int:
 class Step(ABC):
     """A pure function of columns. What it makes of a row depends on that row alone."""
 
+    takes_any_rows = False  # at once; otherwise it is given neighbours in one slab
+
     @property
     @abstractmethod
     def key(self) -> str:
@@ -103,11 +105,7 @@ class Slab:
 
     def read(self, start: int, stop: int, names: Collection[str]) -> Columns:
         """These columns of what the steps make of the part's rows `start` to `stop`."""
-        wanted = self.needs(names)
-        columns = read_stored([(self, start, stop)], wanted.pop())
-        for step in self.steps:
-            columns = step(columns, wanted.pop())
-        return columns
+        return read_rows([(self, start, stop)], names)
 
     def constant(self, name: str) -> Any:
         if name == "source_id":
@@ -116,6 +114,16 @@ class Slab:
 
 
 Read = tuple[Slab, int, int]  # rows of its part, from start to stop
+
+
+def read_rows(reads: Sequence[Read], names: Collection[str], empty: Empty = np.empty) -> Columns:
+    """What the steps make of these rows. Several reads must share their shelf and steps, which must take any rows."""
+    slab = reads[0][0]
+    wanted = slab.needs(names)
+    columns = read_stored(reads, wanted.pop(), empty)
+    for step in slab.steps:
+        columns = step(columns, wanted.pop())
+    return columns
 
 
 def read_stored(reads: Sequence[Read], names: Collection[str], empty: Empty = np.empty) -> Columns:
