@@ -36,7 +36,7 @@ FORMAT = 1
 TAG = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,99}")
 ROOT = strict_json({"zarr_format": 3, "node_type": "group", "attributes": {"dcdask_format": FORMAT}})
 _NUMBERED = re.compile(r"([0-9]{6}|[1-9][0-9]{6,11})\.(json|json\.copy|gone)")
-_LIBRARIES = ("dcdask", "numpy", "awkward", "uproot", "pyarrow", "zarr", "numcodecs", "blosc", "numba", "dask")
+_LIBRARIES = ("dcdask", "numpy", "awkward", "uproot", "pyarrow", "zarr", "numcodecs", "blosc2", "numba", "dask")
 
 
 @contextlib.contextmanager
