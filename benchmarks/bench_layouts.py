@@ -1,7 +1,10 @@
 """Each layout of source: converting against only reading the same columns; then loading."""
 
 import functools
+import multiprocessing
+import statistics
 import sys
+import time
 import warnings
 from pathlib import Path
 from typing import Any
@@ -14,9 +17,9 @@ from layouts import layouts
 import dcdask
 
 
-def only_read(files: list[Path], names: list[str]) -> None:
-    """Just the columns that the conversion reads, with uproot's or Awkward's default settings."""
-    ours, uproot.compression._decompress_ZLIB.library = uproot.compression._decompress_ZLIB.library, "zlib"
+def only_read(files: list[Path], names: list[str]) -> float:
+    """The CPU-seconds for just the columns that the conversion reads."""
+    started = time.process_time()
     for path in files:
         if path.suffix == ".parquet":
             assert sorted(ak.from_parquet(path, columns=names).fields) == names
@@ -24,18 +27,23 @@ def only_read(files: list[Path], names: list[str]) -> None:
         with uproot.open(path) as file:
             tree = next(file[name] for name, kind in file.classnames().items() if kind in ("TTree", "ROOT::RNTuple"))
             assert sorted(tree.arrays(filter_name=names).fields) == names
-    uproot.compression._decompress_ZLIB.library = ours
+    return time.process_time() - started
 
 
 def sweep(name: str, pipeline: Any, files: list[Path]) -> None:
-    def convert() -> None:
-        dcdask.convert(pipeline, files, disposable(), workers=0)
-
+    """The reader has a process of its own, since converting changes settings of uproot and of the allocator."""
     dc = dcdask.convert(pipeline, files, fresh(), workers=0)
-    loader = dc.batches(512, shuffle=True)
-    read = functools.partial(only_read, files, dc.view.files[0].survey["used"])
-    timed = race({"convert": convert, "read": read, "load": functools.partial(rows_of, loader)})
-    show(f"{name}: convert, against only reading", timed["convert"].cpu / timed["read"].cpu, "times", most=2)
+    loader, used, reads = dc.batches(512, shuffle=True), dc.view.files[0].survey["used"], []
+    with multiprocessing.get_context("spawn").Pool(1) as reader:
+        timed = race(
+            {
+                "convert": lambda: dcdask.convert(pipeline, files, disposable(), workers=0),
+                "read": lambda: reads.append(reader.apply(only_read, (files, used))),
+                "load": functools.partial(rows_of, loader),
+            }
+        )
+    ratio = timed["convert"].cpu / statistics.median(reads[1:])  # the first round warms up
+    show(f"{name}: convert, against only reading", ratio, "times", most=2)
     show(f"{name}: convert", len(dc) / timed["convert"].cpu, "rows/CPU-s")
     show(f"{name}: load", timed["load"].rate, "rows/CPU-s")
 

@@ -126,3 +126,12 @@ def test_means_norms_and_weighter_are_deepjetcores(data, tmp_path, pieces):
     for name, mean in expected["mean"].items():
         line = dc.stats.loc[name, name]
         np.testing.assert_allclose([line["mean"], line["std"] or 1], [mean, expected["norm"][name]], rtol=1e-4)
+
+
+def test_moments_of_a_long_column_with_runs_of_missing_values(tmp_path):
+    x = 1e6 + np.arange(20_000) + np.random.default_rng(0).normal(size=20_000)
+    y = np.where(np.arange(20_000) // 5000 % 2, x, np.nan)
+    path = write_root(tmp_path / "a.root", {"x": x, "y": y})
+    got = convert({"inputs": {"in": ["x", "y"]}}, path, tmp_path / "store").stats[["mean", "std", "min", "max"]]
+    expected = [[f(values) for f in (np.nanmean, np.nanstd, np.nanmin, np.nanmax)] for values in (x, y)]
+    np.testing.assert_allclose(got, expected, rtol=1e-12)
