@@ -12,14 +12,27 @@ import threading
 import time
 import uuid
 import weakref
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Self
 
 from dcdask.errors import StoreError
 from dcdask.execution import Executor, Threads
-from dcdask.store.storage import Storage, storage_at
+from dcdask.store.storage import Bytes, Folder, Storage, storage_at
 
 _PREFIX = f"dcdask-scratch-{socket.gethostname()}-"  # the folder may be shared, and its locks not
 _LEFT_SECONDS = 60
+
+
+class _Unsynced(Folder):
+    """Its files need not outlive a crash, and most are deleted before they would reach the disk."""
+
+    def write(self, files: Mapping[str, Sequence[Bytes]]) -> None:
+        with self._writing():
+            for key, pieces in files.items():
+                (path := Path(self._path(key))).parent.mkdir(parents=True, exist_ok=True)
+                with path.open("xb") as file:
+                    file.writelines(pieces)
 
 
 class Scratch:
@@ -32,7 +45,8 @@ class Scratch:
             base, name = chosen or shared, f"dcdask-{uuid.uuid4().hex}"
         else:
             base, name = os.path.split(self._temporary_folder())
-        self.storage = storage_at(f"{base}/{name}")
+        storage = storage_at(f"{base}/{name}")
+        self.storage = _Unsynced(storage.url) if isinstance(storage, Folder) else storage
         weakref.finalize(self, _remove, executor, storage_at(base), name, os.getpid())
 
     def __enter__(self) -> Self:

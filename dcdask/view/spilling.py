@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import struct
 import uuid
 from collections.abc import Callable, Mapping
@@ -17,6 +18,7 @@ from dcdask.store.storage import Bytes, Storage
 
 Fill = Callable[[Columns], Columns]
 _HEAD = struct.Struct("<qq")
+_WORTH_PACKING = 4096  # bytes in an array
 _WORD = 8  # each array starts at a multiple of this many bytes
 
 
@@ -89,7 +91,10 @@ class Fragment:
 
 
 def _packed(columns: Columns, forms: Mapping[str, _Form]) -> list[Bytes]:
-    """Each array follows its length and its number of bytes."""
+    """Each array follows its length and its number of stored bytes."""
+    from numcodecs import blosc
+
+    blosc.use_threads = False  # they do not survive a fork
     arrays, seen = [], set()
     for name, column in columns.items():
         if column.offsets is not None and forms[name].lists not in seen:
@@ -98,18 +103,25 @@ def _packed(columns: Columns, forms: Mapping[str, _Form]) -> list[Bytes]:
         arrays += encoded(column.values) if column.is_text else [np.ascontiguousarray(column.values)]
     pieces: list[Bytes] = []
     for each in arrays:
-        pieces += _HEAD.pack(len(each), each.nbytes), each.reshape(-1).view(np.uint8).data, bytes(-each.nbytes % _WORD)
+        data = blosc.compress(each, b"lz4", 1, blosc.BITSHUFFLE) if each.nbytes >= _WORTH_PACKING else each.tobytes()
+        pieces += _HEAD.pack(len(each), len(data)), data, bytes(-len(data) % _WORD)
     return pieces
 
 
 def _unpacked(data: bytes, forms: Mapping[str, _Form]) -> Columns:
+    from numcodecs import blosc
+
+    blosc.use_threads = False
     at, columns = 0, {}
 
     def array(dtype: DTypeLike, shape: tuple[int, ...] = ()) -> Array:
         nonlocal at
         start, (length, size) = at + _HEAD.size, _HEAD.unpack_from(data, at)
         at = start + size + -size % _WORD
-        return np.ndarray((length, *shape), dtype, data, start)
+        if length * math.prod(shape) * np.dtype(dtype).itemsize < _WORTH_PACKING:
+            return np.ndarray((length, *shape), dtype, data, start)
+        blosc.decompress(memoryview(data)[start : start + size], out := np.empty((length, *shape), dtype))
+        return out
 
     offsets: dict[int | None, Array | None] = {None: None}
     for name, form in forms.items():

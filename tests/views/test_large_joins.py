@@ -17,6 +17,7 @@ from sequences import as_rows, delivered, sequences, store_of
 import dcdask
 from dcdask.columns import Column, decoded, encoded, take
 from dcdask.execution import Threads
+from dcdask.store.storage import storage_at
 from dcdask.view import borrowing, dealing, gathering, matching, spilling
 
 TASKS = {"deal_keys", "match_keys", "deal_rows", "copy_rows"}
@@ -90,6 +91,25 @@ def test_rows_that_are_in_order_already_are_written_once(speech, monkeypatch):
     assert {name for own in spills for spill in own for name in spill.forms} == {"`wanted", "`place", "row_bytes"}
 
 
+def test_long_lists_arrays_and_text_come_back_from_a_pile(tmp_path):
+    rng = np.random.default_rng(0)
+    offsets = np.sort([0, *rng.integers(0, 9000, 299), 9000])
+    columns = {
+        "frames": Column(rng.random((9000, 3), "f4"), offsets, "sorted"),
+        "flags": Column(rng.random(9000) < 0.5, offsets),
+        "words": Column(np.array([f"süß {n}" for n in range(9000)], object), offsets),
+        "image": Column(rng.integers(0, 255, (300, 8, 8), "u1")),
+        "nothing": Column(np.empty((300, 0))),
+    }
+    spill = spilling.Spill.write(storage_at(tmp_path), "x", columns, np.array([0, 1, 1, 300]), np.ones(3), None)
+    for number, rows in (0, slice(0, 1)), (2, slice(1, 300)):
+        found = spill.fragment(number).read()
+        for name, column in take(columns, rows).items():
+            np.testing.assert_array_equal(found[name].values, column.values, strict=True)
+            np.testing.assert_array_equal(found[name].offsets, column.offsets)
+            assert found[name].arrangement == column.arrangement
+
+
 def test_a_damaged_pile_is_an_error(speech, translations, monkeypatch):
     read = spilling.Fragment.read
 
@@ -148,6 +168,7 @@ def test_matching_and_copying_run_on_the_workers_of_the_given_client(speech, tra
     ours, theirs = (dcdask.open(each[1].store, client=client) for each in (speech, translations))
     for method in ("read", "write", "delete"):
         monkeypatch.setattr(f"dcdask.store.storage.Folder.{method}", out_of_reach)
+    monkeypatch.setattr("dcdask.view.scratch._Unsynced.write", out_of_reach)
     monkeypatch.setattr(matching.Index, "_probe", out_of_reach)
     before = tasks_run(client)
     joined = ours.join(theirs, "seq_tag", keys={"words": "text"})
