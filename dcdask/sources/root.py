@@ -1,12 +1,10 @@
 """ROOT files: TTree and RNTuple, through uproot."""
 
-import contextlib
 import functools
-import gc
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any, BinaryIO
 
 import awkward as ak
@@ -14,6 +12,7 @@ import numpy as np
 import uproot
 
 from dcdask.arrays import from_awkward
+from dcdask.collector import uncollected
 from dcdask.columns import Column
 from dcdask.errors import DataError, listing, suggest
 from dcdask.pipeline.source import Source
@@ -41,7 +40,7 @@ class RootTable(Table):
         self.tree = self._choose_tree(source.tree)
         key = self._top.key(self.tree)  # UPDATE mode keeps the UUID, and reuses space, so often the size too
         self.revision = f"{key.fDatime}:{key.fSeekKey}:{key.fNbytes}"
-        with _collector_paused():
+        with uncollected():  # each branch is dozens of objects
             self._columns = _columns_of(self._top[self.tree], file)
         self.entries, self.names = self._columns.entries, self._columns.members
         if not self.names:
@@ -84,18 +83,6 @@ class RootTable(Table):
         if name not in columns.members:
             raise DataError(f"its tree '{tree}' has no branch '{name}'. {suggest(name, columns.members)}")
         return float(columns.read(name, 0, columns.entries).values.sum(dtype=np.float64))
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A tree of many branches makes so many objects that searching them for garbage adds half to opening it."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def trees_in(file: BinaryIO) -> list[str]:
