@@ -3,14 +3,14 @@
 import contextlib
 import datetime
 import functools
-import gc
 import importlib.metadata
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from dcdask.collector import uncollected
 from dcdask.columns import Array
 from dcdask.errors import DamagedStoreError, StoreError, UsageError, listing, suggest
 from dcdask.hashing import digest
@@ -37,18 +37,6 @@ TAG = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,99}")
 ROOT = strict_json({"zarr_format": 3, "node_type": "group", "attributes": {"dcdask_format": FORMAT}})
 _NUMBERED = re.compile(r"([0-9]{6}|[1-9][0-9]{6,11})\.(json|json\.copy|gone)")
 _LIBRARIES = ("dcdask", "numpy", "awkward", "uproot", "pyarrow", "zarr", "numcodecs", "blosc2", "numba", "dask")
-
-
-@contextlib.contextmanager
-def _uncollected() -> Iterator[None]:
-    """A manifest is dozens of objects for each file, in no cycle. Making them would set off scans of the heap."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @dataclass(frozen=True)
@@ -245,7 +233,7 @@ class Store:
         except DamagedStoreError as error:
             raise self.to_repair(error) from None
 
-    @_uncollected()
+    @uncollected()  # a manifest is dozens of objects for each file
     def manifest_at(self, key: str, version: int) -> Manifest:
         try:
             manifest = read_sealed(self.storage, key, Manifest)
