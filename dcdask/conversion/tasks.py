@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dcdask.columns import Columns, constant, take
-from dcdask.conversion.allocator import keep_freed_memory
 from dcdask.conversion.handover import table_at
 from dcdask.conversion.labels import RowsError
 from dcdask.conversion.recipe import Recipe
 from dcdask.conversion.rows import Converted, convert_entries
 from dcdask.conversion.survey import steps_of, survey
 from dcdask.errors import DataError, PipelineError
+from dcdask.execution.allocator import keep_freed_memory
 from dcdask.hashing import text_word
 from dcdask.pipeline.model import TRAIN
 from dcdask.retry import retried

@@ -5,9 +5,9 @@ would hand the GIL over at every chunk, and gain nothing from a second core.
 """
 
 import ctypes
-import importlib.machinery
 import importlib.util
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -22,10 +22,13 @@ FAULTS = ("a damaged chunk", "a chunk whose size or kind is not the described on
 _HEADER = 16  # Blosc's
 
 
-def _linked_by(package: str, extension: str) -> ctypes.PyDLL:
-    """The C functions that an extension module uses. Its package is not imported, which for blosc2 is slow."""
-    folders: Any = importlib.util.find_spec(package).submodule_search_locations  # type: ignore[union-attr]
-    return ctypes.PyDLL(importlib.machinery.PathFinder.find_spec(extension, folders).origin)  # type: ignore[union-attr]
+def _library(package: str, *patterns: str) -> ctypes.PyDLL:
+    """The first of a package's files that fits, without importing the package, which for blosc2 is slow."""
+    spec = importlib.util.find_spec(package)
+    for pattern in patterns:
+        for path in sorted(Path(spec.origin).parent.glob(pattern)) if spec and spec.origin else ():
+            return ctypes.PyDLL(str(path))
+    raise ImportError(f"dcdask needs the compiled library of {package}: pip install --force-reinstall {package}")
 
 
 class _Settings(ctypes.Structure):
@@ -34,7 +37,9 @@ class _Settings(ctypes.Structure):
     _fields_ = (("nthreads", ctypes.c_int16), ("others", ctypes.c_void_p * 15))
 
 
-_blosc, _crc = _linked_by("blosc2", "blosc2_ext"), _linked_by("google_crc32c", "_crc32c")
+# Wheels hold the library. In other builds, the extension module links to it.
+_blosc = _library("blosc2", "lib*/libblosc2.so", "lib*/libblosc2.dylib", "blosc2_ext.*.so")
+_crc = _library("google_crc32c", "_crc32c.*.so")
 _blosc.blosc2_create_dctx.restype, _blosc.blosc2_free_ctx.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
 _blosc.blosc2_init()
 _FUNCTIONS = [ctypes.cast(each, ctypes.c_void_p).value for each in (_crc.crc32c_value, _blosc.blosc2_decompress_ctx)]

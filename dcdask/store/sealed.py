@@ -46,7 +46,7 @@ def decoding(storage: Storage, key: str) -> Iterator[None]:
     """Around code that makes sense of a file's content: whatever it trips over is that file's fault."""
     try:
         yield
-    except (DcdaskError, OSError, MemoryError):
+    except (DcdaskError, OSError, MemoryError, ImportError):
         raise
     except ValidationError as error:
         first = error.errors()[0]

@@ -1,4 +1,4 @@
-"""Each part needs about the memory that the last one freed. Fresh pages would add half to the cost of converting."""
+"""Each task needs about the memory that the last one freed. Fresh pages would add up to half to its cost."""
 
 import ctypes
 import functools
