@@ -13,8 +13,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dcdask.columns import Array, Columns, concatenate, offsets_of, take
+from dcdask.columns import Array, Column, Columns, concatenate, offsets_of, take
 from dcdask.execution import Executor
+from dcdask.execution.allocator import keep_freed_memory
 from dcdask.pipeline.contents import ROW_BYTES
 from dcdask.store.storage import Storage
 from dcdask.view.spilling import Fill, Fragment, Spill
@@ -67,16 +68,20 @@ class Dealer:
         self.width, self.cuts = max(-((low - high) // min(count, WAYS)), 1), np.array(list(cuts), np.int64)
         self.edges = np.union1d(np.append(np.arange(low, high, self.width), high), self.cuts)
 
-    def deal(self, columns: Columns, fill: Fill | None = None) -> Spill:
-        """Runs in a task. With `fill`, the column ROW_BYTES has the sizes of the rows that it gives."""
-        places = columns[PLACE].values
-        if (places[1:] < places[:-1]).any():
-            keys = (places - self.edges[0]) // self.width + np.searchsorted(self.cuts, places, side="right")
-            columns = take(columns, np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable"))
-        bounds = np.searchsorted(columns[PLACE].values, self.edges)  # those below an edge all come first
+    def deal(self, places: Array, columns: Columns, rows: Array | None = None, fill: Fill | None = None) -> Spill:
+        """Deal these `rows` of the columns, or all, in a task. With `fill`, ROW_BYTES has their sizes in full."""
+        keep_freed_memory()
+        keys = (places - self.edges[0]) // self.width + np.searchsorted(self.cuts, places, side="right")
+        order = np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable")
+        places, rows = places[order], order if rows is None else rows[order]
+        bounds = np.searchsorted(places, self.edges)  # those below an edge all come first
         sizes = columns[ROW_BYTES].values if fill else row_sizes(columns)
-        weights = np.diff(offsets_of(sizes + INDEX_BYTES)[bounds])
-        return Spill.write(self.storage, self.folder, columns, bounds, weights, fill)
+        fragments = (
+            take(columns, rows[a:b]) | {PLACE: Column(places[a:b])} if b > a else None
+            for a, b in itertools.pairwise(bounds.tolist())
+        )
+        weights = np.diff(offsets_of(sizes[rows] + INDEX_BYTES)[bounds])
+        return Spill.write(self.storage, self.folder, fragments, weights, fill)
 
     def piles(self, executor: Executor, spills: Iterable[Spill], pieces: Callable[[Pile], int]) -> list[Pile]:
         """The piles that have rows, in order. One that should be in several `pieces` is dealt again."""
@@ -102,7 +107,8 @@ def delete(executor: Executor, storage: Storage, folder: str = FOLDER) -> None:
 
 def deal_again(dealer: Dealer, fragments: Sequence[Fragment]) -> list[Spill]:
     alike = itertools.groupby(fragments, key=lambda fragment: fragment.fill)
-    return [dealer.deal(concatenate([fragment.read() for fragment in own]), fill) for fill, own in alike]
+    held = ((concatenate([fragment.read() for fragment in own]), fill) for fill, own in alike)
+    return [dealer.deal(columns.pop(PLACE).values, columns, fill=fill) for columns, fill in held]
 
 
 def singly(pile: Pile) -> int:

@@ -135,10 +135,10 @@ def deal_rows(dealer: Dealer, job: tuple[Run, Make]) -> list[Spill]:
     turns = np.count_nonzero(np.diff(run.blocks_of(rows)) | np.diff(places // dealer.width))
     if turns < 2 * len(run.reads):
         sizes = np.minimum(take(*run.holding(rows, [ROW_BYTES]))[ROW_BYTES].values, run.most)
-        return [dealer.deal({ROW: Column(rows), PLACE: Column(places), ROW_BYTES: Column(sizes)}, run.fill)]
+        return [dealer.deal(places, {ROW: Column(rows), ROW_BYTES: Column(sizes)}, fill=run.fill)]
     held, rows = run.holding(rows, run.names)
     shared = spans(row_sizes(held)[rows], 2)  # a row may be asked for many times
-    return [dealer.deal(take(held, rows[span]) | {PLACE: Column(places[span])}) for span in shared]
+    return [dealer.deal(places[span], held, rows[span]) for span in shared]
 
 
 def _sorted(low: int, fragments: Sequence[Fragment]) -> Columns:

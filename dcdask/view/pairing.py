@@ -60,8 +60,8 @@ def deal_keys(dealer: Dealer, count: int, job: tuple[int, Callable[[], Array], A
     first, hash_keys, counts, trains = job
     hashes = hash_keys()
     places = ((hashes[:, 1] >> np.uint64(32)) * np.uint64(count) >> np.uint64(32)).view(np.int64)
-    own = {PLACE: places, "hash": hashes, "row": first + np.arange(len(hashes)), "trains": np.repeat(trains, counts)}
-    return dealer.deal({name: Column(values) for name, values in own.items()})
+    own = {"hash": hashes, "row": first + np.arange(len(hashes)), "trains": np.repeat(trains, counts)}
+    return dealer.deal(places, {name: Column(values) for name, values in own.items()})
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +117,7 @@ def match_keys(dealer: Dealer, run_ends: Array, job: list[_Batches]) -> tuple[li
             checksum += int(row_hash([rows, other], 0).sum())
             alike = alike and np.array_equal(own["trains"].values, known["trains"].values[at])
             run = np.searchsorted(run_ends, other, side="right")
-            spills.append(dealer.deal({PLACE: Column(run), "ours": Column(rows), "theirs": Column(other)}))
+            spills.append(dealer.deal(run, {"ours": Column(rows), "theirs": Column(other)}))
 
     absent = Faults.of(_distinct(unmatched())[0]["row"].values)
     repeated = Faults.of(known["row"].values[known["repeated"].values])

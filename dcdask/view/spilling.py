@@ -5,14 +5,14 @@ import itertools
 import math
 import struct
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import google_crc32c
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dcdask.columns import Array, Column, Columns, decoded, encoded, offsets_of, take
+from dcdask.columns import Array, Column, Columns, decoded, encoded, offsets_of
 from dcdask.errors import DamagedStoreError
 from dcdask.store.storage import Bytes, Storage
 
@@ -44,17 +44,11 @@ class Spill:
 
     @classmethod
     def write(
-        cls, storage: Storage, folder: str, columns: Columns, bounds: Array, weights: Array, fill: Fill | None
+        cls, storage: Storage, folder: str, fragments: Iterable[Columns | None], weights: Array, fill: Fill | None
     ) -> "Spill":
-        """The rows between each two `bounds` are a fragment."""
-        shared = {id(each.offsets): n for n, each in enumerate(columns.values()) if each.offsets is not None}
-        forms = {
-            name: _Form(each.values.dtype, each.values.shape[1:], shared.get(id(each.offsets)), each.arrangement)
-            for name, each in columns.items()
-        }
-        packed = [
-            _packed(take(columns, slice(a, b)), forms) if b > a else [] for a, b in itertools.pairwise(bounds.tolist())
-        ]
+        """Each is packed as it comes, while its rows are in the CPU's cache."""
+        forms: dict[str, _Form] = {}
+        packed = [_packed(columns, forms := forms or _forms(columns)) if columns else [] for columns in fragments]
         storage.write({(key := f"{folder}/{uuid.uuid4().hex}"): list(itertools.chain(*packed))})
         starts = offsets_of(np.array([sum(map(len, pieces)) for pieces in packed]))
         checksums = np.array([functools.reduce(google_crc32c.extend, pieces, 0) for pieces in packed], np.uint32)
@@ -88,6 +82,14 @@ class Fragment:
 
     def filled(self) -> Columns:
         return self.fill(self.read()) if self.fill else self.read()
+
+
+def _forms(columns: Columns) -> dict[str, _Form]:
+    shared = {id(each.offsets): n for n, each in enumerate(columns.values()) if each.offsets is not None}
+    return {
+        name: _Form(each.values.dtype, each.values.shape[1:], shared.get(id(each.offsets)), each.arrangement)
+        for name, each in columns.items()
+    }
 
 
 def _packed(columns: Columns, forms: Mapping[str, _Form]) -> list[Bytes]:
