@@ -52,6 +52,7 @@ def normalise_array(values: Array, settings: Array, sentinels: Array, out: Array
         for i in range(start, min(start + period, len(values)), LANES):
             target = np.int64(out.ctypes.data) + i * out.itemsize
             source = np.int64(values.ctypes.data) + i * values.itemsize
+            prefetch(target + 8192)
             at = np.int64(settings.ctypes.data) + (i - start) * settings.itemsize
             normalise(
                 target, source, len(values) - i, kind, own, len(sentinels), at, at + step, at + 2 * step, at + 3 * step

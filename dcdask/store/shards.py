@@ -23,6 +23,7 @@ from dcdask.store.storage import Bytes, Storage
 
 CHUNK_BYTES = 172_032
 _LEVEL = 1
+_WORTH_DECODING = 5 / 6  # a large chunk that shrinks less, as noise does, is stored as it is, and decodes as a copy
 _TOGETHER = 4  # chunks, which still fit the cache
 _MOST_COMPRESSION = 256  # LZ4 cannot do better, so a file that claims more would only exhaust memory
 _LEAST = 20  # bytes of a chunk: Blosc's header, and the checksum
@@ -48,6 +49,8 @@ def pack(
     sums = []
     for chunk in _chunks(columns, length):
         packed = encoder.compress(chunk, b"lz4", _LEVEL, encoder.BITSHUFFLE if shuffled else encoder.NOSHUFFLE)
+        if len(packed) > _WORTH_DECODING * max(chunk.nbytes, CHUNK_BYTES // 2):
+            packed = encoder.compress(chunk, b"lz4", 0, encoder.NOSHUFFLE)
         sums.append(crc32c(packed))
         pieces += [packed, sums[-1].to_bytes(4, "little")]
     sizes = np.array([len(packed) + 4 for packed in pieces[::2]], "<u8")

@@ -98,3 +98,15 @@ def test_every_range_and_choice_of_columns_is_read_back(tmp_path, shape):
         for stop in range(start, 51):
             columns = [[0], [1, 2], [0, 3], [0, 1, 3]][(start + stop) % shape[0]]
             np.testing.assert_array_equal(shards.read([(array, start, stop)], columns), values[columns, start:stop])
+
+
+def test_noise_is_stored_as_it_is_beside_compressed_chunks_and_zarr_reads_both(tmp_path):
+    values = np.concatenate([np.random.default_rng(0).standard_normal(40_000, "f4"), np.ones(40_000, "f4")])
+    files, storage = shards.pack([values], 40_000, ["a", "b"], {"columns": ["x"]}), storage_at(tmp_path)
+    noise, _, ones, *_ = files["c.0"]
+    assert noise[16:] == values[:40_000].tobytes()
+    assert len(ones) < 4000
+    storage.write({f"array/{key}": pieces for key, pieces in files.items()})
+    array = shards.ShardedArray(storage, "array", digest(files["zarr.json"][0]))
+    np.testing.assert_array_equal(shards.read([(array, 5, 70_000)], [0])[0], values[5:70_000])
+    np.testing.assert_array_equal(zarr.open_array(tmp_path / "array")[...], values)
