@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dcdask.columns import Array, Column, Columns, concatenate, offsets_of, row_count, take
+from dcdask.columns import Array, Column, Columns, concatenate, offsets_of, owners, row_count, take
 from dcdask.hashing import digest, fingerprint
 from dcdask.pipeline.contents import ROW_BYTES
 from dcdask.store.parts import Part
@@ -39,7 +39,7 @@ class Run:
     most: int  # bytes in those columns of a row
 
     def blocks_of(self, rows: Array) -> Array:
-        return np.searchsorted(self.bounds, rows, side="right") - 1
+        return owners(self.bounds - self.bounds[0])[rows - self.bounds[0]]
 
     def holding(self, rows: Array, names: Sequence[str]) -> tuple[Columns, Array]:
         """The blocks that hold these rows, and the rows' numbers in them."""

@@ -104,6 +104,7 @@ def match_keys(dealer: Dealer, run_ends: Array, job: list[_Batches]) -> tuple[li
     """One pile of each side. Its different keys fit in memory, but any number of rows may share one."""
     ours, theirs = job
     known, index = _distinct(map(loaded, theirs))
+    runs = np.searchsorted(run_ends, known["row"].values, side="right")
     spills, checksum, alike = [], 0, True
 
     def unmatched() -> Iterator[Columns]:
@@ -116,8 +117,7 @@ def match_keys(dealer: Dealer, run_ends: Array, job: list[_Batches]) -> tuple[li
             rows, other = own["row"].values, known["row"].values[at]
             checksum += int(row_hash([rows, other], 0).sum())
             alike = alike and np.array_equal(own["trains"].values, known["trains"].values[at])
-            run = np.searchsorted(run_ends, other, side="right")
-            spills.append(dealer.deal(run, {"ours": Column(rows), "theirs": Column(other)}))
+            spills.append(dealer.deal(runs[at], {"ours": Column(rows), "theirs": Column(other)}))
 
     absent = Faults.of(_distinct(unmatched())[0]["row"].values)
     repeated = Faults.of(known["row"].values[known["repeated"].values])

@@ -34,6 +34,13 @@ class _Unsynced(Folder):
                 with path.open("xb") as file:
                     file.writelines(pieces)
 
+    def create(self, key: str, data: bytes) -> bool:
+        self.write({(draft := f"drafts/{uuid.uuid4().hex}"): [data]})
+        with self._writing(), contextlib.suppress(FileExistsError):
+            os.link(self._path(draft), self._path(key))
+            return True
+        return False
+
 
 class Scratch:
     """A folder that is removed with the last view that reads it. Copies in other processes leave it alone."""
