@@ -2,13 +2,14 @@
 
 import pickle
 import random
+import sys
 
 import h5py
 import numpy as np
 import pytest
 from helpers import command, convert
 from returnn.datasets import init_dataset
-from returnn.datasets.hdf import HDFDatasetWriter, SimpleHDFWriter
+from returnn.datasets.hdf import HDFDataset, HDFDatasetWriter, SimpleHDFWriter
 from returnn.log import log
 from sequences import as_rows, sequences
 
@@ -186,15 +187,29 @@ def test_a_sum_and_a_mix_give_the_sequences_of_concatdataset(corpora):
     assert in_dcdask(dcdask.mix({"more": dcs["more"], "audio": dcs["audio"]})) == expected
 
 
-def test_a_mix_gives_the_sequences_of_combineddataset(corpora):
+class Stream(HDFDataset):
+    """Tells its length to all but a CombinedDataset."""
+
+    @property
+    def num_seqs(self):
+        if sys._getframe(1).f_code.co_filename.endswith("meta.py"):
+            raise NotImplementedError
+        return super().num_seqs
+
+
+@pytest.mark.parametrize(("ordering", "order"), [("default", "sequential"), ("reversed", "reversed")])
+def test_a_mix_gives_the_sequences_of_combineddataset(corpora, ordering, order):
     paths, dcs = corpora
     keys = {"audio": {"data": "data", "classes": "classes"}, "more": {"words": "classes", "data": "foreign"}}
     combined = {
         "class": "CombinedDataset",
+        "seq_ordering": ordering,
         "datasets": {name: hdf(paths[name]) for name in keys},
         "data_map": {(name, old): new for name, own in keys.items() for old, new in own.items()},
     }
-    mixed = dcdask.mix({name: dcs[name] for name in keys}, keys=keys)
+    if ordering == "reversed":  # which RETURNN knows only for streams of unknown length
+        combined["datasets"] = {name: own | {"class": Stream} for name, own in combined["datasets"].items()}
+    mixed = dcdask.mix({name: dcs[name] for name in keys}, keys=keys, order=order)
     assert in_dcdask(mixed) == in_returnn(combined, ["data", "classes", "foreign"])
 
 
