@@ -47,8 +47,9 @@ def kernel(*fastmath: str) -> Callable[[Callable[..., None]], Callable[..., None
 
 def _steps_stamp(function: Callable[..., None]) -> str:
     """Numba's cache notices a change to the function's own file, but not to those of the steps that it uses."""
-    named = (function.__globals__.get(name) for name in function.__code__.co_names)
-    files = sorted({inspect.getfile(each.__wrapped__) for each in named if hasattr(each, "__wrapped__")})  # type: ignore[union-attr]
+    named = (inspect.unwrap(each) for each in function.__globals__.values() if callable(each))
+    own = (each for each in named if inspect.isfunction(each) and each.__module__.startswith("dcdask."))
+    files = sorted({each.__code__.co_filename for each in own})
     return f"{zlib.crc32(b''.join(Path(file).read_bytes() for file in files)):x}"
 
 

@@ -89,12 +89,12 @@ def count_rows_read(monkeypatch, column):
     """A list that gets the number of rows of each read of this stored column from now on."""
     from dcdask.store import groups
 
-    def counting(spans, names, *more, read=groups.read):
+    def counting(spans, names, real=groups.tables):
         rows.extend(stop - start for _, start, stop in spans if column in names)
-        return read(spans, names, *more)
+        return real(spans, names)
 
     rows = []
-    monkeypatch.setattr(groups, "read", counting)
+    monkeypatch.setattr(groups, "tables", counting)
     return rows
 
 

@@ -121,22 +121,23 @@ class Assembler:
                 self._paddings[key] = _padding(output, key[1], planar)
             padding, item = self._paddings[key], out.itemsize if planar else output.item_bytes
             planes = out.view(np.uint8).reshape(rows, len(padding), -1)
-            copies.append((_loops().gather, lines, item, padding, int(output.wrap), planes, mask))
+            copies.append((_kernels()[0], lines, item, padding, int(output.wrap), planes, mask))
         return out, mask
 
     def _chained(self, output: Output, lines: Array, copies: list[Copy]) -> Array:
         if not _by_address(output):
             return np.concatenate([np.empty(0, object), *lines])
         out = self._buffers.empty((int(lines[:, 1].sum()), *output.item), output.dtype)
-        copies.append((_loops().chain, lines, output.item_bytes, out.reshape(-1).view(np.uint8)))
+        copies.append((_kernels()[1], lines, output.item_bytes, out.reshape(-1).view(np.uint8)))
         return out
 
 
 @functools.cache
-def _loops() -> Any:
-    from dcdask.loader import loops  # importing Numba takes a while
+def _kernels() -> tuple[Any, Any]:
+    from dcdask.kernels import chain  # importing Numba takes a while
+    from dcdask.loader.loops import gather
 
-    return loops
+    return gather, chain
 
 
 def _padding(output: Output, length: int, planar: bool) -> Array:

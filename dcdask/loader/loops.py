@@ -1,51 +1,94 @@
 """The loader's compiled loops: normalising, and gathering rows with their padding."""
 
+from typing import Any
+
 import numpy as np
+from numba.extending import register_jitable
+from numpy.typing import DTypeLike
 
 from dcdask.columns import Array
-from dcdask.kernels import chain, copy_bytes, kernel, pointer_like
+from dcdask.kernels import copy_bytes, kernel, pointer_like
 from dcdask.loader.lanes import LANES, LINE, finish_streaming, normalise, prefetch, stream_line, stream_padded
+from dcdask.store.chunks import each_chunk
 
-__all__ = ["chain", "gather", "normalise_array", "normalise_columns"]
+SOURCE, OUT, WIDTH, CHANNEL, PLANAR, SENTINELS = range(6)
 _TILE = 8192  # values that stay in the first cache
 
 
-@kernel()
-def normalise_columns(
-    addresses: Array, places: Array, settings: Array, sentinels: Array, offsets: Array, out: Array
-) -> None:
-    """Normalise the columns at `addresses`.
+def scratch_for(lines: Array, dtype: DTypeLike) -> Array:
+    return np.empty(max(_TILE // int(lines[:, WIDTH].max()) // 64, 2) * 64, dtype)
 
-    For each column, `places` has its channel and its number of sentinels, and `settings` its center, scale, low and
-    high. `sentinels` has the columns' dtype. `out` is (elements, channels), but given any `offsets`, the memory of
-    each of those lists holds (channels, elements).
+
+@register_jitable  # type: ignore[untyped-decorator]
+def _normalise_lists(state: Any, address: int, stride: int, position: int, count: int) -> None:
+    """Normalise `count` elements from `position` on. A column's are at `address + its SOURCE * stride`.
+
+    For each column, `lines` has the numbers that are named above, and `settings` its center, scale, low and high.
+    `sentinels` has the columns' dtype, and `scratch` that of the results. Those are (elements, channels), but where
+    PLANAR, the memory of each list holds (channels, elements). `targets` has each list's place among them, or -1.
     """
-    n, width = out.shape
-    tile, planar = max(_TILE // width // 64, 1) * 64, len(offsets) > 0
-    direct, scratch, kind = planar or width == 1, np.empty(tile, out.dtype), pointer_like(0, out)
-    for run in range(len(offsets) - 1 if planar else -(-n // tile)):
-        start, stop = (offsets[run], offsets[run + 1]) if planar else (run * tile, min(run * tile + tile, n))
-        for column in range(len(addresses)):
-            channel, count = places[column, 0], stop - start
-            place = np.int64(out.ctypes.data) + (start * width + channel * count) * out.itemsize
-            target = place if direct else np.int64(scratch.ctypes.data)
-            source = addresses[column] + start * sentinels.itemsize
+    lines, settings, sentinels, offsets, targets, scratch = state
+    kind, item, start = pointer_like(0, scratch), scratch.itemsize, position
+    row, beyond = 0, len(offsets) - 1
+    while beyond - row > 1:
+        middle = (row + beyond) // 2
+        row, beyond = (middle, beyond) if offsets[middle] <= start else (row, middle)
+    while start < position + count:
+        while offsets[row + 1] <= start:
+            row += 1
+        skip, length = start - offsets[row], offsets[row + 1] - offsets[row]
+        size = min(length - skip, position + count - start, len(scratch))
+        for column in range(len(lines) if targets[row] >= 0 else 0):
+            width, channel, planar = lines[column, WIDTH], lines[column, CHANNEL], lines[column, PLANAR]
+            first = lines[column, OUT] + (targets[row] * width + (skip if planar else skip * width)) * item
+            place = first + channel * (length if planar else size) * item
+            target = place if planar or width == 1 else np.int64(scratch.ctypes.data)
+            source = address + lines[column, SOURCE] * stride + (start - position) * sentinels.itemsize
             own = pointer_like(np.int64(sentinels.ctypes.data) + column * sentinels.strides[0], sentinels)
-            line = (settings[column, 0], settings[column, 1], settings[column, 2], settings[column, 3])
-            for i in range(0, count, LANES):
-                into, at = i * out.itemsize, source + i * sentinels.itemsize
-                prefetch(place + into + 8192)
+            center, scale, low, high = (
+                settings[column, 0],
+                settings[column, 1],
+                settings[column, 2],
+                settings[column, 3],
+            )
+            known = lines[column, SENTINELS]
+            for i in range(0, size, LANES):
+                at = source + i * sentinels.itemsize
+                prefetch(place + i * item + 8192)
                 prefetch(at + 512)
-                normalise(
-                    target + into, at, count - i, kind, own, places[column, 1], line[0], line[1], line[2], line[3]
-                )
-            for i in range(0 if direct else count):
-                out[np.uint64(start + i), np.uint64(channel)] = scratch[i]
+                normalise(target + i * item, at, size - i, kind, own, known, center, scale, low, high)
+            out = pointer_like(first + channel * item, scratch)
+            for i in range(0 if target == place else size):
+                out[i * width] = scratch[i]
+        start += size
+
+
+@kernel()
+def normalise_columns(lines: Array, settings: Array, sentinels: Array, offsets: Array, scratch: Array) -> None:
+    """For whole columns, each at the address SOURCE."""
+    _normalise_lists((lines, settings, sentinels, offsets, offsets, scratch), 0, 1, 0, offsets[-1])
+
+
+@kernel()
+def normalise_chunks(
+    job: Array,
+    runs: Array,
+    chunk: Array,
+    fault: Array,
+    lines: Array,
+    settings: Array,
+    sentinels: Array,
+    offsets: Array,
+    targets: Array,
+    scratch: Array,
+) -> None:
+    """For `shards.visit`. SOURCE is a column's number in the array."""
+    each_chunk(job, runs, chunk, fault, _normalise_lists, (lines, settings, sentinels, offsets, targets, scratch), 0)
 
 
 @kernel()
 def normalise_array(values: Array, settings: Array, sentinels: Array, out: Array) -> None:
-    """The same for flat `values` whose channels take turns. `settings` is (4, a multiple of channels and of 16)."""
+    """Normalise flat `values` whose channels take turns. `settings` is (4, a multiple of channels and of 16)."""
     kind, own = pointer_like(0, out), pointer_like(np.int64(sentinels.ctypes.data), sentinels)
     period, step = settings.shape[1], settings.strides[0]
     for start in range(0, len(values), period):
@@ -72,9 +115,9 @@ def gather(lists: Array, item: int, padding: Array, wrap: int, out: Array, mask:
     streamed = target % LINE == 0 and size % LINE == 0
     straight = streamed and not wrap and item % 4 == 0
     drafted = streamed and not straight and size <= 32768
-    draft = np.empty(size * drafted, np.uint8)
+    draft, lead = np.empty(size * drafted, np.uint8), min(1 + 16384 // (planes * size), 16)
     for row in range(rows):
-        count, ahead = lists[row, 1], min(row + 2, rows - 1)
+        count, ahead = lists[row, 1], min(row + lead, rows - 1)
         real, used = mask[row], min(count * item, size)
         for i in range(len(real)):
             real[i] = i < count

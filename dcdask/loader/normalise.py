@@ -14,8 +14,6 @@ from dcdask.loader.buffers import Buffers
 from dcdask.pipeline.outputs import Output
 from dcdask.stats.missing import is_missing, sentinels_for
 
-_NO_LISTS = np.empty(0, np.int64)
-
 
 @dataclass(frozen=True, eq=False)
 class Treatment:
@@ -24,29 +22,39 @@ class Treatment:
     settings: Array  # (channels, 4): center, scale, low, high
     missing: Sequence[float]
 
+    def sentinels(self, dtype: np.dtype[Any]) -> Array:
+        from dcdask import kernels
+
+        return kernels.numeric(sentinels_for(self.missing, dtype))
+
 
 class Normaliser:
-    def __init__(self, output: Output, treatments: Sequence[Treatment], buffers: Buffers) -> None:
-        self._output, self._treatments, self._buffers = output, treatments, buffers
-        self._edges = np.cumsum([0, *(len(each.settings) for each in treatments)]).tolist()
+    def __init__(self, output: Output, treatments: Sequence[Treatment], planar: bool, buffers: Buffers) -> None:
+        """With `planar`, which needs floats, the memory of each list holds (channels, elements)."""
+        self.output, self.treatments, self.planar, self._buffers = output, treatments, planar, buffers
+        self.edges = np.cumsum([0, *(len(each.settings) for each in treatments)]).tolist()
         self._plans: dict[tuple[Any, ...], list[tuple[list[int], tuple[Array, ...]]]] = {}
 
-    def __call__(self, members: Sequence[Array], planar: Array | None) -> Array:
-        """(elements, *item). For floats, `planar` may give the offsets of lists to lay out channel by channel."""
-        output, count = self._output, len(members[0])
-        dtype = np.dtype(output.dtype)
-        dtype = np.dtype(np.float32) if dtype == np.float16 else dtype  # which the kernels cannot write
-        shape = (count, *output.item)
-        out = self._buffers.packed(shape, dtype) if dtype == output.dtype else np.empty(shape, dtype)
-        if out.size and dtype.kind == "f":
-            self._floats(members, _NO_LISTS if planar is None else planar, out.reshape(-1, output.item[-1]))
-        elif out.size:
-            self._integers(members, out.reshape(-1, output.item[-1]))
-        if dtype.kind == "f" and any(values.dtype == np.float64 for values in members) and np.isinf(out).any():
-            raise DataError(f"'{output.key}' holds a value that {dtype} cannot hold. Normalise or clip it.")
-        return exact(out, output.dtype, output.key)
+    def allocate(self, count: int) -> Array:
+        if self.output.dtype == "float16":  # which the kernels cannot write
+            return np.empty((count, *self.output.item), np.float32)
+        return self._buffers.packed((count, *self.output.item), self.output.dtype)
 
-    def _floats(self, members: Sequence[Array], offsets: Array, out: Array) -> None:
+    def __call__(self, members: Sequence[Array], offsets: Array | None) -> Array:
+        """(elements, *item)."""
+        out = self.allocate(len(members[0]))
+        if out.size and out.dtype.kind == "f":
+            self._floats(members, offsets, out.reshape(-1, self.output.item[-1]))
+        elif out.size:
+            self._integers(members, out.reshape(-1, self.output.item[-1]))
+        return self.checked(out, [values.dtype for values in members])
+
+    def checked(self, out: Array, stored: Sequence[Any]) -> Array:
+        if out.dtype.kind == "f" and np.float64 in stored and np.isinf(out).any():
+            raise DataError(f"'{self.output.key}' holds a value that {out.dtype} cannot hold. Normalise or clip it.")
+        return exact(out, self.output.dtype, self.output.key)
+
+    def _floats(self, members: Sequence[Array], offsets: Array | None, out: Array) -> None:
         from dcdask import kernels
         from dcdask.loader import loops
 
@@ -55,10 +63,12 @@ class Normaliser:
             self._plans[dtypes] = self._plan(dtypes)
         for numbers, arguments in self._plans[dtypes]:
             sources = [kernels.numeric(members[number]) for number in numbers]
-            first, last = self._edges[numbers[0] : numbers[0] + 2]
+            first, last = self.edges[numbers[0] : numbers[0] + 2]
             if last - first == 1:
-                addresses = np.array([values.ctypes.data for values in sources])
-                loops.normalise_columns(addresses, *arguments, np.ascontiguousarray(offsets, np.int64), out)
+                lines = arguments[0].copy()
+                lines[:, loops.SOURCE], lines[:, loops.OUT] = [each.ctypes.data for each in sources], out.ctypes.data
+                lists = np.array(offsets if self.planar else [0, len(out)], np.int64)
+                loops.normalise_columns(lines, *arguments[1:], lists, loops.scratch_for(lines, out.dtype))
             elif len(members) == 1:
                 loops.normalise_array(sources[0].reshape(-1), *arguments, out.reshape(-1))
             else:
@@ -68,33 +78,24 @@ class Normaliser:
 
     def _plan(self, dtypes: Sequence[np.dtype[Any]]) -> list[tuple[list[int], tuple[Array, ...]]]:
         """The members and arguments of each call of a kernel. Members of one channel and one dtype share a call."""
-        from dcdask import kernels
         from dcdask.loader.lanes import LANES
 
         plan: list[tuple[list[int], tuple[Array, ...]]] = []
-        sentinels, singles = [], defaultdict(list)
-        for number, (treatment, dtype) in enumerate(zip(self._treatments, dtypes, strict=True)):
-            sentinels.append(kernels.numeric(sentinels_for(treatment.missing, dtype)))
+        singles = defaultdict(list)
+        for number, (treatment, dtype) in enumerate(zip(self.treatments, dtypes, strict=True)):
             if (channels := len(treatment.settings)) == 1:
                 singles[dtype].append(number)
             else:
-                plan.append(
-                    (
-                        [number],
-                        (np.tile(treatment.settings.T, math.lcm(channels, LANES) // channels).copy(), sentinels[-1]),
-                    )
-                )
-        for numbers in singles.values():
-            places = np.array([(self._edges[number], len(sentinels[number])) for number in numbers])
-            settings = np.concatenate([self._treatments[number].settings for number in numbers])
-            table = np.stack([np.resize(sentinels[number], places[:, 1].max()) for number in numbers])
-            plan.append((numbers, (places, settings, table)))
+                settings = np.tile(treatment.settings.T, math.lcm(channels, LANES) // channels).copy()
+                plan.append(([number], (settings, treatment.sentinels(dtype))))
+        for dtype, numbers in singles.items():
+            plan.append((numbers, column_plan([(0, 0, self, number) for number in numbers], dtype)))
         return plan
 
     def _integers(self, members: Sequence[Array], table: Array) -> None:
         """They never pass through a float, which would round the wide ones."""
         for name, values, treatment, first in zip(
-            self._output.columns, members, self._treatments, self._edges, strict=False
+            self.output.columns, members, self.treatments, self.edges, strict=False
         ):
             values = values.reshape(len(table), -1)
             low, high = treatment.settings[0, 2:]
@@ -112,3 +113,17 @@ class Normaliser:
             for beyond, bound in (below, np.ceil(low)), (above, np.floor(high)):
                 if beyond.any():
                     target[beyond] = exact(np.array([bound]), table.dtype, name)
+
+
+def column_plan(
+    columns: Sequence[tuple[int, int, Normaliser, int]], dtype: np.dtype[Any]
+) -> tuple[Array, Array, Array]:
+    """The kernels' `lines`, `settings` and `sentinels`, from each column's SOURCE, OUT, input and number in that."""
+    treatments = [own.treatments[number] for _, _, own, number in columns]
+    sentinels = [each.sentinels(dtype) for each in treatments]
+    lines = [
+        (source, out, own.output.item[-1], own.edges[number], own.planar, len(known))
+        for (source, out, own, number), known in zip(columns, sentinels, strict=True)
+    ]
+    table = np.stack([np.resize(each, max(map(len, sentinels))) for each in sentinels])
+    return np.array(lines, np.int64), np.concatenate([each.settings for each in treatments]), table

@@ -1,5 +1,6 @@
 """Reading a window's share of a block, on a thread or on a Dask worker."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from dcdask.columns import Array, Columns, row_count, take
-from dcdask.errors import RunError
+from dcdask.errors import DamagedStoreError, RunError
 from dcdask.loader.order import Draw
 from dcdask.loader.prepare import Prepared, Preparer
 from dcdask.view import Slab
 from dcdask.view.keeping import Keeping
-from dcdask.view.slabs import read_rows
+from dcdask.view.slabs import READ_ROW, Read, read_rows, stored_lists
 
 _TOGETHER_BYTES = 6_000_000  # decoded, they stay in the last cache until they are normalised
 
@@ -56,31 +57,57 @@ def _check(piece: Piece, expected: int, found: int) -> None:
 
 
 def read_pieces(preparer: Preparer, keeping: Keeping | None, draw: Draw, pieces: list[Piece]) -> list[Prepared]:
-    return [preparer(_read(preparer, keeping, draw, run)) for run in _runs(pieces)]
+    found: list[Prepared] = []
+    for run in _runs(pieces, 1 - preparer.direct.share):
+        if preparer.direct.names and all(step.only_chooses for step in run[0].slab.steps):
+            with contextlib.suppress(
+                DamagedStoreError
+            ):  # the other way copes with unlike parts, and names damaged ones
+                found.append(_read_directly(preparer, keeping, draw, run))
+                continue
+        found += [preparer(_read(preparer.names, preparer, keeping, draw, own)[0]) for own in _runs(run, 1)]
+    return found
 
 
-def _runs(pieces: list[Piece]) -> Iterator[list[Piece]]:
-    """Neighbours that can be read as one, which shares the interpreter's work among them."""
+def _runs(pieces: list[Piece], share: float) -> Iterator[list[Piece]]:
+    """Neighbours that can be read as one, which shares the interpreter's work. `share` of their bytes are held raw."""
     stored = itertools.accumulate(each.nbytes * max((each.stop - each.start) / each.total, 1) for each in pieces)
 
     def kind(piece: Piece) -> tuple[object, ...]:
         slab = piece.slab
-        apart = None if all(step.takes_any_rows for step in slab.steps) else object()
-        return next(stored) // _TOGETHER_BYTES, slab.shelf, slab.steps, piece.mixed, apart
+        apart = None if all(step.only_chooses for step in slab.steps) else object()
+        return next(stored) * share // _TOGETHER_BYTES, slab.shelf, slab.steps, piece.mixed, apart
 
     return (list(run) for _, run in itertools.groupby(pieces, kind))
 
 
-def _read(preparer: Preparer, keeping: Keeping | None, draw: Draw, run: list[Piece]) -> Columns:
-    first, empty = run[0], preparer.decoded.brief
-    names = preparer.names | keeping.names if keeping else preparer.names
-    if not (first.slab.steps or first.mixed or keeping):
-        return read_rows([(each.slab, each.start + each.first, each.start + each.last) for each in run], names, empty)
-    columns = read_rows([(each.slab, each.start, each.stop) for each in run], names, empty)
-    _check(first, sum(each.total for each in run), row_count(columns))
+def _is_whole(run: list[Piece], keeping: Keeping | None) -> bool:
+    """Whether blocks must be read whole, to choose rows from them."""
+    return bool(run[0].slab.steps or run[0].mixed or keeping)
+
+
+def _read(
+    names: set[str], preparer: Preparer, keeping: Keeping | None, draw: Draw, run: list[Piece]
+) -> tuple[Columns, list[Read]]:
+    empty = preparer.decoded.brief
+    if not _is_whole(run, keeping):
+        reads = [(each.slab, each.start + each.first, each.start + each.last) for each in run]
+        return read_rows(reads, names, empty), reads
+    reads = [(each.slab, each.start, each.stop) for each in run]
+    columns = read_rows(reads, names | keeping.names if keeping else names, empty)
+    _check(run[0], sum(each.total for each in run), row_count(columns))
     keep, at, chosen = keeping(columns) if keeping else None, 0, []
     for piece in run:
         rows = slice(at, at := at + piece.total)
         chosen.append(np.arange(rows.start, rows.stop)[piece.index(draw, None if keep is None else keep[rows])])
     index = np.concatenate(chosen)
-    return columns if len(index) == at else take(columns, index)
+    return columns if len(index) == at else take(columns, index), reads
+
+
+def _read_directly(preparer: Preparer, keeping: Keeping | None, draw: Draw, run: list[Piece]) -> Prepared:
+    """First the other columns, which also shows the rows that are chosen; then those rows' lists."""
+    numbered = {READ_ROW} if _is_whole(run, keeping) else set()
+    columns, reads = _read(preparer.other_names | numbered, preparer, keeping, draw, run)
+    with stored_lists(reads, preparer.direct.names) as tables:
+        made = preparer.direct(tables, columns[READ_ROW].values if numbered else None, preparer.decoded.brief)
+    return preparer(columns, made)

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dcdask.columns import Array, Columns, Field, broadcast, exact, row_count
+from dcdask.columns import Array, Columns, Field, broadcast, exact
 from dcdask.loader.buffers import Buffers
+from dcdask.loader.direct import Direct, direct_keys
 from dcdask.loader.normalise import Normaliser, Treatment
 from dcdask.pipeline import Pipeline
 from dcdask.pipeline.inputs import InputColumn
@@ -43,7 +44,7 @@ class Preparer:
         self.ragged, self.resample = ragged, resample
         self.weighter, self.weighing = stats.weighter, Weighing.of(pipeline)
         self.names = {name for output in self.outputs for name in output.columns}
-        self.names |= self.weighing.names if self.weighter else set()
+        self.names |= (weighed := self.weighing.names if self.weighter else set())
         self._sentinels = {name: target.missing for name, target in pipeline.targets.items()}
         self._planar = {
             output.key
@@ -62,7 +63,12 @@ class Preparer:
                 )
                 for stored, column in zip(output.columns, pipeline.inputs[name].resolved(), strict=True)
             ]
-            self._normalisers[name] = Normaliser(output, treatments, buffers)
+            self._normalisers[name] = Normaliser(output, treatments, self.is_planar(output), buffers)
+        self.direct = Direct(
+            {key: self._normalisers[key] for key in direct_keys(self.outputs, fields, weighed)}, fields
+        )
+        others = (output for output in self.outputs if output.key not in self.direct.normalisers)
+        self.other_names = {*weighed, *(name for output in others for name in output.columns)}
 
     def fix_lengths(self, lengths: Mapping[str, int]) -> None:
         """Pad these keys to one length in every batch."""
@@ -75,15 +81,20 @@ class Preparer:
         """Whether the memory of each prepared list holds (channels, elements), not (elements, *item)."""
         return output.key in self._planar
 
-    def __call__(self, columns: Columns) -> Prepared:
-        """The result shares no values with `columns`, so that it keeps no decoded block alive."""
-        return Prepared(row_count(columns), {output.key: self._prepare(output, columns) for output in self.outputs})
+    def __call__(self, columns: Columns, made: Mapping[str, tuple[Array, Array | None]] | None = None) -> Prepared:
+        """Some keys may be `made` already. The result shares no values with `columns`, so it keeps no block alive."""
+        values = {
+            each.key: made[each.key] if made and each.key in made else self._prepare(each, columns)
+            for each in self.outputs
+        }
+        first, offsets = next(iter(values.values()))
+        return Prepared(len(first) if offsets is None else len(offsets) - 1, values)
 
     def _prepare(self, output: Output, columns: Columns) -> tuple[Array, Array | None]:
         if output.role == "input":
             members = broadcast([(name, columns[name]) for name in output.columns])
-            own, offsets = [member.values for member in members], members[0].offsets
-            return self._normalisers[output.key](own, offsets if self.is_planar(output) else None), offsets
+            offsets = members[0].offsets
+            return self._normalisers[output.key]([member.values for member in members], offsets), offsets
         if output.role == "weight" and self.weighter:
             keep = 1 if self.resample else self.weighter.probabilities(self.weighing, columns)
             return (keep * self.weighing.values(columns) * self.weighter.factor).astype(np.float32), None

@@ -6,7 +6,7 @@ would hand the GIL over at every chunk, and gain nothing from a second core.
 
 import ctypes
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,20 +47,19 @@ _ONE_THREAD = _Settings(1)  # Blosc's own threads do not survive a fork
 
 
 def decode(
-    runs: Sequence[tuple[int, ...]], width: int, columns: Sequence[int], out: Array
+    runs: Sequence[tuple[int, ...]], width: int, item: int, position: int, loop: Callable[..., None], *state: Array
 ) -> tuple[int, int, str] | None:
-    """Fill `out`, which is (columns, values, ...), from arrays of `width` columns. Gives the first fault, if any.
+    """Call a kernel that passes its arguments to `each_chunk`. Gives the first fault: a run, a chunk and a cause.
 
     A run is the address and size of its chunks' bytes; the address of its array's table, with the offset and checksum
-    of each chunk; the values in a chunk; and the start and stop of those wanted. A fault is a run, a chunk and a cause.
+    of each chunk; the values in a chunk; and the start and stop of those wanted. The arrays have `width` columns of
+    `item` bytes, and `position` values were wanted before these.
     """
-    item, fault = out[0, :1].nbytes, np.zeros(3, np.int64)
-    scratch = np.empty(max(run[3] for run in runs) * width * item, np.uint8)
+    scratch, fault = np.empty(max([run[3] for run in runs]) * width * item, np.uint8), np.zeros(3, np.int64)
     if not (context := _blosc.blosc2_create_dctx(_ONE_THREAD)):
         raise MemoryError
     try:
-        planes = out.reshape(len(out), -1).view(np.uint8)
-        _decode(*_FUNCTIONS, context, np.array(runs, np.int64), width, item, np.array(columns), scratch, planes, fault)
+        loop(np.array([*_FUNCTIONS, context, width, item, position]), np.array(runs), scratch, fault, *state)
     finally:
         _blosc.blosc2_free_ctx(context)
     run, chunk, cause = fault.tolist()
@@ -89,24 +88,17 @@ def _word(data: Array, at: int) -> Any:
     return data[at] + data[at + 1] * 2**8 + data[at + 2] * 2**16 + data[at + 3] * 2**24
 
 
-@kernel()
-def _decode(
-    crc32c: int,
-    blosc: int,
-    context: int,
-    runs: Array,
-    width: int,
-    item: int,
-    columns: Array,
-    scratch: Array,
-    out: Array,
-    fault: Array,
-) -> None:
-    target = np.int64(out.ctypes.data)
+@register_jitable(inline="always")  # type: ignore[untyped-decorator]
+def each_chunk(job: Array, runs: Array, scratch: Array, fault: Array, visit: Any, state: Any, home: int) -> None:
+    """Call `visit(state, address, bytes from one column to the next, position, count)` for each chunk's wanted values.
+
+    Given a `home` for the values of a lone column, its whole chunks are decoded into that instead.
+    """
+    crc32c, blosc, context, width, item, position = job
     for run in range(len(runs)):
         address, size, table_address, length, start, stop = runs[run]
         first, last, nbytes = start // length, (stop - 1) // length, width * length * item
-        data = numba.carray(pointer_like(address, out), size)
+        data = numba.carray(pointer_like(address, scratch), size)
         table = numba.carray(pointer_like(table_address, runs), (last + 2, 2))
         for chunk in range(first, last + 1):
             fault[0], fault[1], fault[2] = run, chunk, 1
@@ -122,12 +114,25 @@ def _decode(
                 return
             fault[2] = 3
             low, high = max(start - chunk * length, 0), min(stop - chunk * length, length)
-            direct = width == 1 and high - low == length  # a whole chunk of a lone column needs no copy
-            into = target if direct else np.int64(scratch.ctypes.data)
+            at_home = home != 0 and width == 1 and high - low == length
+            into = home + position * item if at_home else np.int64(scratch.ctypes.data)
             if _decompress(blosc, (context, address + at, end - at, into, nbytes)) != nbytes:
                 return
-            for plane in range(0 if direct else len(columns)):
-                source = into + (columns[plane] * length + low) * item
-                copy_bytes(target + plane * out.shape[1], source, (high - low) * item)
-            target += (high - low) * item
+            if not at_home:
+                visit(state, into + low * item, length * item, position, high - low)
+            position += high - low
     fault[2] = 0
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def _copy(state: Any, address: int, stride: int, position: int, count: int) -> None:
+    columns, out, item = state
+    for plane in range(len(columns)):
+        target = np.int64(out.ctypes.data) + plane * out.shape[1] + position * item
+        copy_bytes(target, address + columns[plane] * stride, count * item)
+
+
+@kernel()
+def copy_chunks(job: Array, runs: Array, scratch: Array, fault: Array, columns: Array, out: Array) -> None:
+    """`out` has the bytes of each of these columns."""
+    each_chunk(job, runs, scratch, fault, _copy, (columns, out, job[4]), np.int64(out.ctypes.data))

@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -162,26 +162,40 @@ def _shared(places: tuple[tuple[str, _Place], ...]) -> dict[str, _Place]:
     return dict(places)
 
 
+class Table(NamedTuple):
+    """Where the values of some rows lie in one array of each group."""
+
+    members: dict[int, str]  # the wanted columns, by their places in it
+    spans: list[shards.Span]
+    offsets: Array | None
+
+
+def tables(spans: Sequence[Span], names: Iterable[str]) -> list[Table]:
+    """For use under `decoding`. The groups must be laid out alike."""
+    _check(spans)
+    wanted: dict[tuple[str, str | None], dict[int, str]] = defaultdict(dict)
+    for name in names:
+        place = spans[0][0].columns[name]
+        demand(wanted[place.array, place.counts].setdefault(place.index, name) == name, "a place for each column")
+    lists = {counts: _elements(spans, counts) for counts in {key[1] for key in wanted} if counts}
+    found = []
+    for (array, counts), members in wanted.items():
+        ranges, offsets = lists[counts] if counts else (spans, None)
+        found.append(Table(members, [(own.array(array), start, stop) for own, start, stop in ranges], offsets))
+    return found
+
+
 def read(spans: Sequence[Span], names: Iterable[str], empty: shards.Empty = np.empty) -> Columns:
-    """The rows of all spans, whose groups must be laid out alike. Each array's chunks are decoded in one call."""
-    group = spans[0][0]
+    """The rows of all spans, end to end."""
+    group, columns = spans[0][0], {}
     with decoding(group.storage, group.key):
-        _check(spans)
-        tables: dict[tuple[str, str | None], dict[int, str]] = defaultdict(dict)
-        for name in names:
-            place = group.columns[name]
-            demand(tables[place.array, place.counts].setdefault(place.index, name) == name, "a place for each column")
-        lists = {counts: _elements(spans, counts) for counts in {key[1] for key in tables} if counts}
-        columns = {}
-        for (array, counts), members in tables.items():
-            (ranges, offsets), indices = lists[counts] if counts else (spans, None), sorted(members)
-            table = shards.read([(own.array(array), start, stop) for own, start, stop in ranges], indices, empty)
-            for index, values in zip(indices, table, strict=True):
-                place, content = group.columns[members[index]], (values, offsets)
+        for members, ranges, offsets in tables(spans, names):
+            for name, values in zip(members.values(), shards.read(ranges, list(members), empty), strict=True):
+                place, content = group.columns[name], (values, offsets)
                 if place.text and offsets is not None:
                     content = _bytes_to_text(values, offsets, place.text)
-                columns[members[index]] = Column(*content, place.arrangement)
-        return columns
+                columns[name] = Column(*content, place.arrangement)
+    return columns
 
 
 def lengths(spans: Sequence[Span], name: str) -> Array:

@@ -5,6 +5,7 @@ its values. A lone column has no first axis, which changes no byte of a chunk.
 """
 
 import functools
+import itertools
 import json
 import math
 import operator
@@ -23,6 +24,7 @@ from dcdask.store.storage import Bytes, Storage
 
 CHUNK_BYTES = 172_032
 _LEVEL = 1
+_READ_BYTES = 2**21  # are read before any are decoded, and stay in the cache until then
 _WORTH_DECODING = 5 / 6  # a large chunk that shrinks less, as noise does, is stored as it is, and decodes as a copy
 _TOGETHER = 4  # chunks, which still fit the cache
 _MOST_COMPRESSION = 256  # LZ4 cannot do better, so a file that claims more would only exhaust memory
@@ -191,32 +193,55 @@ Empty = Callable[[tuple[int, ...], Any], Array]  # as `np.empty`
 
 
 def read(spans: Sequence[Span], columns: Sequence[int], empty: Empty = np.empty) -> Array:
-    """The values of all spans, end to end. The arrays have one `form`, and the columns rise."""
-    dtype, width, item = form = spans[0][0].form
-    for array, start, stop in spans:
-        if not 0 <= start <= stop <= array.shape[1]:
-            raise damaged(array.storage, array.key, f"has {array.shape[1]} values, not those from {start} to {stop}")
-        if array.form != form or not 0 <= columns[0] <= columns[-1] < width:
-            raise damaged(array.storage, array.key, f"has no column number {columns[-1]} of the expected type")
+    """These columns of all spans, end to end. The arrays must have one `form`."""
+    from dcdask.store import chunks
+
+    check_spans(spans, columns)
+    dtype, _, item = spans[0][0].form
     out = empty((len(columns), sum([stop - start for _, start, stop in spans]), *item), dtype)
     if out.size:
-        _fill(out, [span for span in spans if span[1] < span[2]], columns, empty)
+        _decode(spans, empty, chunks.copy_chunks, np.array(columns), out.reshape(len(out), -1).view(np.uint8))
     return out
 
 
-def _fill(out: Array, spans: Sequence[Span], columns: Sequence[int], empty: Empty) -> None:
+def visit(
+    spans: Sequence[Span], columns: Sequence[int], empty: Empty, loop: Callable[..., None], *state: Array
+) -> None:
+    """Decode the spans for a kernel built on `chunks.each_chunk`, which uses these columns."""
+    check_spans(spans, columns)
+    _decode(spans, empty, loop, *state)
+
+
+def check_spans(spans: Sequence[Span], columns: Sequence[int]) -> None:
+    form, last = spans[0][0].form, max(columns)
+    for array, start, stop in spans:
+        if not 0 <= start <= stop <= array.shape[1]:
+            raise damaged(array.storage, array.key, f"has {array.shape[1]} values, not those from {start} to {stop}")
+        if array.form != form or last >= array.shape[0]:
+            raise damaged(array.storage, array.key, f"has no column number {last} of the expected type")
+
+
+def _decode(spans: Sequence[Span], empty: Empty, loop: Callable[..., None], *state: Array) -> None:
     from dcdask.store import chunks
 
-    places = [array.stored(start, stop) for array, start, stop in spans]
-    data = empty((sum([size for _, size in places]),), np.uint8)
-    address, free, runs = data.ctypes.data, data.data, []
-    for (array, start, stop), (offset, size) in zip(spans, places, strict=True):
-        try:
-            count = array.storage.read_into(array.key, offset, free[:size])
-        except FileNotFoundError:
-            raise damaged(array.storage, array.key, "is missing") from None
-        runs.append((address, count, array.address, array.chunk[1], start, stop))
-        address, free = address + size, free[size:]
-    if fault := chunks.decode(runs, array.shape[0], columns, out):
-        array, number, cause = spans[fault[0]][0], *fault[1:]
-        raise damaged(array.storage, array.key, f"has {cause} (number {number})")
+    dtype, width, shape = spans[0][0].form
+    item, position = dtype.itemsize * math.prod(shape), 0
+    placed = [(array, start, stop, *array.stored(start, stop)) for array, start, stop in spans if start < stop]
+    sizes = [each[-1] for each in placed]
+    data = empty((min(sum(sizes), max([_READ_BYTES, *sizes])),), np.uint8)
+    address, buffer, done = data.ctypes.data, data.data, 0
+    while done < len(placed):
+        used, runs = 0, []
+        for array, start, stop, offset, size in itertools.islice(placed, done, None):
+            if used + size > len(buffer):
+                break
+            try:
+                count = array.storage.read_into(array.key, offset, buffer[used : used + size])
+            except FileNotFoundError:
+                raise damaged(array.storage, array.key, "is missing") from None
+            runs.append((address + used, count, array.address, array.chunk[1], start, stop))
+            used += size
+        if fault := chunks.decode(runs, width, item, position, loop, *state):
+            array, number, cause = placed[done + fault[0]][0], *fault[1:]
+            raise damaged(array.storage, array.key, f"has {cause} (number {number})")
+        done, position = done + len(runs), position + sum([run[5] - run[4] for run in runs])

@@ -26,7 +26,7 @@ class Choice(Step):
     """A step that keeps some rows and changes none."""
 
     names: frozenset[str]
-    takes_any_rows = True
+    only_chooses = True
 
     @abstractmethod
     def keeps(self, columns: Columns) -> Array: ...

@@ -1,7 +1,8 @@
 """Reading rows: from a part, through a view's steps."""
 
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from dcdask.hashing import text_word
 from dcdask.store import groups
 from dcdask.store.parts import Part, cached_group
 from dcdask.store.sealed import decoding, demand
-from dcdask.store.shards import Empty
+from dcdask.store.shards import Empty, check_spans
 from dcdask.store.storage import Storage
 from dcdask.view.blocks import item_bytes
 from dcdask.view.scratch import Scratch
@@ -27,6 +28,7 @@ CONSTANT_FIELDS = {
 }
 # Columns that views keep for themselves. No user's name holds a backtick.
 PART_ROW = "`row"  # the row's number in its part; never stored
+READ_ROW = "`read row"  # the row's number among those that are read together
 ORIGIN = "`origin"  # in a mix: the number of the row's collection
 SHARE = "`share"  # in a mix: the probability that an epoch keeps the row
 _LENGTHS = "`lengths "
@@ -55,7 +57,7 @@ def most_bytes(fields: Mapping[str, Field], names: Collection[str]) -> int:
 class Step(ABC):
     """A pure function of columns. What it makes of a row depends on that row alone."""
 
-    takes_any_rows = False  # at once; otherwise it is given neighbours in one slab
+    only_chooses = False  # it changes no row, and takes those of many slabs at once. Others get neighbours in one slab
 
     @property
     @abstractmethod
@@ -117,7 +119,7 @@ Read = tuple[Slab, int, int]  # rows of its part, from start to stop
 
 
 def read_rows(reads: Sequence[Read], names: Collection[str], empty: Empty = np.empty) -> Columns:
-    """What the steps make of these rows. Several reads must share their shelf and steps, which must take any rows."""
+    """What the steps make of these rows. Several reads must share their shelf and steps, which must only choose."""
     slab = reads[0][0]
     wanted = slab.needs(names)
     columns = read_stored(reads, wanted.pop(), empty)
@@ -142,8 +144,26 @@ def read_stored(reads: Sequence[Read], names: Collection[str], empty: Empty = np
         ) from None
 
 
+@contextlib.contextmanager
+def stored_lists(reads: Sequence[Read], names: Collection[str]) -> Iterator[list[groups.Table]]:
+    """Where these lists of numbers lie, for code that decodes them itself. `read_stored` copes with more than this."""
+    shelf, spans = reads[0][0].shelf, _spans(reads)
+    with decoding(shelf.storage, spans[0][0].folder):
+        tables = groups.tables(spans, names)
+        for members, ranges, offsets in tables:
+            form = (offsets is not None, ranges[0][0].shape[2:], ranges[0][0].dtype)
+            demand(all(shelf.fields[name].form == form for name in members.values()), "the manifest's types")
+            check_spans(ranges, list(members))  # before memory is set aside for them
+        yield tables
+
+
+def _spans(reads: Sequence[Read]) -> list[groups.Span]:
+    shelf = reads[0][0].shelf
+    return [(cached_group(shelf.storage, slab.part, shelf.opening), start, stop) for slab, start, stop in reads]
+
+
 def _together(shelf: Shelf, reads: Sequence[Read], names: Collection[str], empty: Empty) -> Columns:
-    spans = [(cached_group(shelf.storage, slab.part, shelf.opening), start, stop) for slab, start, stop in reads]
+    spans = _spans(reads)
     group, sizes = spans[0][0], [stop - start for _, start, stop in reads]
     with decoding(shelf.storage, group.folder):
         columns = groups.read(spans, [name for name in names if name in group.columns], empty)
@@ -157,6 +177,8 @@ def _together(shelf: Shelf, reads: Sequence[Read], names: Collection[str], empty
         for name in set(names) - columns.keys():
             if name == PART_ROW:
                 values = np.concatenate([np.arange(start, stop) for _, start, stop in reads])
+            elif name == READ_ROW:
+                values = np.arange(sum(sizes))
             elif measured := measured_list(name):
                 values = groups.lengths(spans, measured)
             else:

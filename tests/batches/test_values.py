@@ -32,7 +32,10 @@ def expected_values(values, spec):
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_random_inputs(tmp_path, seed):
+def test_random_inputs(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr("dcdask.store.shards.CHUNK_BYTES", 700)  # so that lists lie across chunks
+    monkeypatch.setattr("dcdask.store.shards._READ_BYTES", 2000)
+    monkeypatch.setattr("dcdask.view.writing.BLOCK_BYTES", 10_000)
     rng = np.random.default_rng(seed)
     length = (70, 64, 16)[seed % 3]  # whole lines of the cache are written another way
     counts = rng.integers(0, 90, ROWS) * (rng.random(ROWS) < 0.8) if seed % 4 else None
@@ -58,7 +61,8 @@ def test_random_inputs(tmp_path, seed):
             out[:filled] = row[np.arange(filled) % max(len(row), 1)]
         expected = expected.transpose(0, 2, 1) if spec["layout"] == "channels_first" else expected
     dc = convert({"inputs": {"x": spec}}, tmp_path / "a.parquet", tmp_path / "store")
-    for batch in list(dc.batches(64, shuffle=True, metadata="source_entry")):
+    some = dc.filter("source_entry % 3 > 0").batches(64, shuffle=True, metadata="source_entry", drop_share=0.2)
+    for batch in [*dc.batches(64, shuffle=True, metadata="source_entry"), *some, dc.to_numpy(metadata="source_entry")]:
         np.testing.assert_allclose(batch["x"], expected[batch["source_entry"]], rtol=1e-6, atol=1e-7)
         if counts is not None:
             np.testing.assert_array_equal(batch["x_mask"], np.arange(length) < counts[batch["source_entry"], None])
@@ -106,3 +110,20 @@ import awkward, numba
 assert numba.njit(lambda lists: lists[1][0])(awkward.Array([[1], [2, 3]])) == 2
 """
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
+def test_files_whose_lists_have_unlike_types_or_are_empty_load_together(tmp_path, layout):
+    lists = [([[1.5, -9], []], "f4", [[7, 8], []], "i4"), ([[], []], "f4", [[], []], "i4"), ([[3]], "f8", [[4]], "i2")]
+    files = [
+        write_root(
+            tmp_path / f"{n}.root",
+            {"x": ak.enforce_type(x, f"var * {np.dtype(a)}"), "y": ak.enforce_type(y, f"var * {np.dtype(b)}")},
+        )
+        for n, (x, a, y, b) in enumerate(lists)
+    ]
+    spec = {"columns": ["x", "y"], "normalize": "none", "missing": [-9], "length": 2, "layout": layout}
+    (batch,) = convert({"inputs": {"p": spec}}, files, tmp_path / "store").batches(9, shuffle=False)
+    expected = np.zeros((5, 2, 2))
+    expected[0], expected[4, 0] = [[1.5, 7], [0, 8]], [3, 4]
+    np.testing.assert_array_equal(batch["p"], expected.transpose(0, 2, 1) if layout == "channels_first" else expected)

@@ -22,7 +22,7 @@ def decoded(chunk, filling):
     data = np.frombuffer(chunk + struct.pack("<I", crc32c(chunk)), np.uint8)
     table, room = np.array([[0, crc32c(chunk)], [len(data), 0]]), np.full((3, len(VALUES)), filling, "i4")
     run = data.ctypes.data, len(data), table.ctypes.data, len(VALUES), 0, len(VALUES)
-    fault = chunks.decode([run], 1, [0], room[1:2])
+    fault = chunks.decode([run], 1, room.itemsize, 0, chunks.copy_chunks, np.zeros(1, int), room[1:2].view(np.uint8))
     assert (room[::2] == filling).all()
     return None if fault else room[1]
 

@@ -44,7 +44,7 @@ def test_show_gives_the_first_rows_as_stored(clean):
 def test_displays_read_no_row_and_take_a_view_without_any(clean, monkeypatch):
     empty = clean.filter("pt < 0")
     assert "No rows" in empty.show()._repr_html_()
-    monkeypatch.setattr("dcdask.store.groups.read", None)
+    monkeypatch.setattr("dcdask.store.groups.tables", None)
     assert ": 0 rows" in empty._repr_html_()
     assert "jets.zarr@1: 2,400 rows" in clean._repr_html_()
     assert f"{clean.weighter.counts['a'].sum():,.0f}" in clean.weighter._repr_html_()
