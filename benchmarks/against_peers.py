@@ -28,7 +28,7 @@ if __name__ == "__main__":
     ours, weaver = Contestant("dcdask", both), Contestant("weaver", ["load"])
     djcdata = Contestant("djcdata", both, [djc / "bin/python"])
     rdf = Contestant("root", both, with_root)
-    contest(ours, weaver, djcdata, rdf)
+    contest(ours, weaver, djcdata, rdf, rounds=5)
     show_lead("load", ours, weaver, djcdata, rdf, least=10)
     show_lead("convert", ours, rdf, least=2)
     show("bytes stored, against djcdata", ours.stored_bytes / djcdata.stored_bytes, "times", most=1)

@@ -24,6 +24,9 @@ class Contestant:
     def do(self, job: str) -> dict[str, float]:
         if job == "convert":
             shutil.rmtree(self.folder / "data", ignore_errors=True)
+        for path in [*workload(), *self.folder.rglob("*")] if job != "sample" else ():
+            if path.is_file():  # the page cache may have let it go while the others ran
+                path.read_bytes()
         print(job, file=self._process.stdin, flush=True)
         return json.loads(self._process.stdout.readline() or sys.exit(f"{self.name} failed at {job}"))
 

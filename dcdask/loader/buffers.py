@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from dcdask.columns import Array
 
 _SMALL = 65_536
+_SLACK = 3  # idle buffers that a new one leaves alone, or two sizes would keep pushing each other out
 _HUGE_PAGE = 2**21
 _SHEETS = 2**23, 2**25  # the least and most bytes of one
 
@@ -18,7 +19,7 @@ _SHEETS = 2**23, 2**25  # the least and most bytes of one
 class Buffers:
     """A buffer comes back only once its array, and every view or tensor of that, is gone.
 
-    The pool holds no more than was once in use at the same time, and at most `most_idle` idle buffers.
+    The pool holds little more than was once in use at the same time, and at most `most_idle` idle buffers.
     It needs no lock, which a fork could copy while held: each step is one operation on a container.
     """
 
@@ -59,18 +60,20 @@ class Buffers:
         nbytes = math.prod(shape) * np.dtype(dtype).itemsize
         if not 4 * _SMALL <= nbytes <= _SHEETS[0]:
             return np.empty(shape, dtype)
-        return self.empty((1 << (nbytes - 1).bit_length(),), np.uint8)[:nbytes].view(dtype).reshape(shape)
+        return (
+            self.empty((max(1 << (nbytes - 1).bit_length(), _HUGE_PAGE),), np.uint8)[:nbytes].view(dtype).reshape(shape)
+        )
 
     def _take(self, nbytes: int) -> Array:
-        step = 1 << (nbytes.bit_length() - 4)
-        size = -(-nbytes // step) * step
-        for fitting in range(size, size + 3 * step, step):
-            if (buffer := _pop(self._idle[fitting])) is not None:
+        for fitting in sorted(self._idle.copy()):
+            if nbytes <= fitting <= 1.4 * nbytes and (buffer := _pop(self._idle[fitting])) is not None:
                 return buffer
-        freed = 0
+        step = 1 << (nbytes.bit_length() - 3)
+        size = -(-nbytes // step) * step
+        excess = min(sum(own * len(idle) for own, idle in self._idle.copy().items()) - _SLACK * size, size)
         for idle in sorted(self._idle.copy().values(), key=len, reverse=True):
-            while freed < size and (buffer := _pop(idle)) is not None:
-                freed += len(buffer)
+            while excess > 0 and (buffer := _pop(idle)) is not None:
+                excess -= len(buffer)
         alignment = _HUGE_PAGE if size >= _HUGE_PAGE else 64  # NumPy asks for huge pages, which must be whole
         whole = np.empty(size + alignment, np.uint8)
         return whole[-whole.ctypes.data % alignment :][:size]

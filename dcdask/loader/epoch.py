@@ -130,6 +130,7 @@ class Epoch:
     def _reads(self, pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
         sizes = self.budget.view.blocks.nbytes[[piece.block for piece in pieces]]
         nbytes = max(min(_JOB_BYTES, self.budget.window_bytes // (4 * self.budget.reader.width)), 1)
+        nbytes = sizes.sum() / max(-(-sizes.sum() // nbytes), 1) + 1  # equal jobs fit each other's buffers
         numbered = zip((np.cumsum(sizes) - sizes) // nbytes, pieces, strict=True)
         for _, job in itertools.groupby(numbered, key=lambda pair: pair[0]):
             yield [piece for _, piece in job]

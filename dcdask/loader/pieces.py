@@ -76,14 +76,14 @@ def _runs(pieces: list[Piece], share: float) -> Iterator[list[Piece]]:
     def kind(piece: Piece) -> tuple[object, ...]:
         slab = piece.slab
         apart = None if all(step.only_chooses for step in slab.steps) else object()
-        return next(stored) * share // _TOGETHER_BYTES, slab.shelf, slab.steps, piece.mixed, apart
+        return next(stored) * share // _TOGETHER_BYTES, slab.shelf, slab.steps, piece.mixed and share == 1, apart
 
     return (list(run) for _, run in itertools.groupby(pieces, kind))
 
 
 def _is_whole(run: list[Piece], keeping: Keeping | None) -> bool:
     """Whether blocks must be read whole, to choose rows from them."""
-    return bool(run[0].slab.steps or run[0].mixed or keeping)
+    return bool(run[0].slab.steps or keeping or any(each.mixed for each in run))
 
 
 def _read(
