@@ -34,6 +34,7 @@ def describe(view: View, options: LoaderOptions) -> dict[str, Any]:
     return {
         "data": view.identity,
         "statistics": view.stats.digest,
+        "rounded": view.stats.rounded_digest,
         "pipeline": fingerprint([given.get(key) for key in ("inputs", "labels", "targets")]),
         "options": {name: value for name, value in values.items() if value != _DEFAULTS[name]},
     }
@@ -76,7 +77,8 @@ class Cursor:
             differ = [
                 f"{name} ({then[name]} then, {now.get(name)} now)" for name in then if then[name] != now.get(name)
             ]
-            differ += [what for key, what in _DIGESTS.items() if state[key] != about[key]]
+            excused = "statistics" if state.get("rounded") == about["rounded"] else None
+            differ += [what for key, what in _DIGESTS.items() if state[key] != about[key] and key != excused]
             deals = tuple(Deal(**deal) for deal in state["deals"])
             cursor = cls(state["epoch"], state["windows"], deals, state["finished"])
             if not cursor._is_sound():

@@ -58,11 +58,9 @@ def _check(piece: Piece, expected: int, found: int) -> None:
 
 def read_pieces(preparer: Preparer, keeping: Keeping | None, draw: Draw, pieces: list[Piece]) -> list[Prepared]:
     found: list[Prepared] = []
-    for run in _runs(pieces, 1 - preparer.direct.share):
+    for run in _runs(pieces, max(1 - preparer.direct.share, 0.2)):  # a filter may read lists that are not counted
         if preparer.direct.names and all(step.only_chooses for step in run[0].slab.steps):
-            with contextlib.suppress(
-                DamagedStoreError
-            ):  # the other way copes with unlike parts, and names damaged ones
+            with contextlib.suppress(DamagedStoreError):  # the other way reads unlike parts, and names damaged ones
                 found.append(_read_directly(preparer, keeping, draw, run))
                 continue
         found += [preparer(_read(preparer.names, preparer, keeping, draw, own)[0]) for own in _runs(run, 1)]
@@ -81,8 +79,7 @@ def _runs(pieces: list[Piece], share: float) -> Iterator[list[Piece]]:
     return (list(run) for _, run in itertools.groupby(pieces, kind))
 
 
-def _is_whole(run: list[Piece], keeping: Keeping | None) -> bool:
-    """Whether blocks must be read whole, to choose rows from them."""
+def _needs_whole_blocks(run: list[Piece], keeping: Keeping | None) -> bool:
     return bool(run[0].slab.steps or keeping or any(each.mixed for each in run))
 
 
@@ -90,7 +87,7 @@ def _read(
     names: set[str], preparer: Preparer, keeping: Keeping | None, draw: Draw, run: list[Piece]
 ) -> tuple[Columns, list[Read]]:
     empty = preparer.decoded.brief
-    if not _is_whole(run, keeping):
+    if not _needs_whole_blocks(run, keeping):
         reads = [(each.slab, each.start + each.first, each.start + each.last) for each in run]
         return read_rows(reads, names, empty), reads
     reads = [(each.slab, each.start, each.stop) for each in run]
@@ -106,7 +103,7 @@ def _read(
 
 def _read_directly(preparer: Preparer, keeping: Keeping | None, draw: Draw, run: list[Piece]) -> Prepared:
     """First the other columns, which also shows the rows that are chosen; then those rows' lists."""
-    numbered = {READ_ROW} if _is_whole(run, keeping) else set()
+    numbered = {READ_ROW} if _needs_whole_blocks(run, keeping) else set()
     columns, reads = _read(preparer.other_names | numbered, preparer, keeping, draw, run)
     with stored_lists(reads, preparer.direct.names) as tables:
         made = preparer.direct(tables, columns[READ_ROW].values if numbered else None, preparer.decoded.brief)

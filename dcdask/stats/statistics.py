@@ -1,6 +1,7 @@
 """The statistics of a version: what normalises inputs and weights rows."""
 
 import functools
+import json
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -105,6 +106,12 @@ class Stats:
     @functools.cached_property
     def digest(self) -> str:
         return fingerprint(self.to_json())
+
+    @property
+    def rounded_digest(self) -> str:
+        """Sums differ in their last bits from one processor to another. This one is the same on all."""
+        inputs = json.loads(json.dumps(self.inputs), parse_float=lambda text: f"{float(text):.6e}")
+        return fingerprint(inputs, self.weighter and self.weighter.to_json())
 
     def to_json(self) -> dict[str, Any]:
         weighter = self.weighter and self.weighter.to_json()

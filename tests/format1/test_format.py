@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from format1 import make_views
 from format1.make import LOADERS, make
 from helpers import CHECKOUT
 from stores import contents, flip
@@ -42,6 +43,13 @@ def test_a_state_resumes_to_the_recorded_batches(folder, name):
         assert batch.keys() == expected.keys()
         for key, values in expected.items():
             np.testing.assert_allclose(batch[key], values, rtol=1e-5, atol=1e-6, err_msg=key)
+
+
+@pytest.mark.parametrize("name", make_views.LOADERS)
+def test_a_state_of_a_view_resumes_to_the_recorded_rows(tmp_path, name):
+    loader, recorded = make_views.loader_of(name, tmp_path), load(make_views.HERE, "views")[name]
+    loader.load_state_dict(recorded["state"])
+    assert [batch["id"].tolist() for batch in loader] == recorded["remaining"]
 
 
 def test_a_state_of_a_newer_format_is_refused_by_name(folder):

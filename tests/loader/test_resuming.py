@@ -1,3 +1,5 @@
+import contextlib
+import copy
 import itertools
 import json
 import pickle
@@ -239,3 +241,14 @@ def test_a_finished_epoch_has_nothing_left_when_it_is_set_again(dc):
     loader = resumed(dc, first.state_dict())
     loader.set_epoch(0)
     assert (list(loader), len(list(loader))) == ([], len(first))
+
+
+@pytest.mark.parametrize(("factor", "fits"), [(1 + 1e-14, True), (1.001, False)])
+def test_a_state_fits_statistics_that_differ_only_as_between_processors(dc, factor, fits):
+    take(first := make(dc), 3)
+    stats = copy.deepcopy(dc.view.stats.to_json())
+    stats["inputs"]["jet"]["pt"]["mean"] *= factor
+    other = dc._of(dc.view.with_stats(type(dc.view.stats).from_json(stats)))
+    assert other.view.stats.digest != dc.view.stats.digest
+    with contextlib.nullcontext() if fits else pytest.raises(UsageError, match="statistics"):
+        assert ids(resumed(other, first.state_dict())) == ids(make(dc))[6:]
