@@ -67,6 +67,12 @@ def offsets_of(counts: Array) -> Array:
     return offsets
 
 
+def stretches(sizes: Array, step: float) -> list[slice]:
+    """Runs of items with these sizes, each of about `step`: those that start within one multiple of it."""
+    ends = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // step)) + 1
+    return list(itertools.starmap(slice, itertools.pairwise([0, *ends.tolist(), len(sizes)]))) if len(sizes) else []
+
+
 def owners(offsets: Array) -> Array:
     """The row of each element."""
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
@@ -119,8 +125,8 @@ class Runs:
         from dcdask import kernels  # which takes long to import
 
         out, item = np.empty((self.offsets[-1], *values.shape[1:]), values.dtype), values[:1].nbytes
-        lists = np.empty((len(self.counts), 3), np.int64)
-        lists[:, 0], lists[:, 2] = values.ctypes.data + item * self.starts.astype(np.int64, copy=False), self.counts
+        lists = np.empty((len(self.counts), 2), np.int64)
+        lists[:, 0], lists[:, 1] = values.ctypes.data + item * self.starts.astype(np.int64, copy=False), self.counts
         kernels.chain(lists, item, out.reshape(-1).view(np.uint8))
         return Column(out, self.offsets, column.arrangement)
 

@@ -119,10 +119,9 @@ def copy_bytes(context: Any, target: Any, source: Any, size: Any) -> Any:
 def chain(lists: Array, item: int, out: Array) -> None:
     """Copy lists end to end into the bytes `out`.
 
-    A line of `lists` begins with an address, and ends with a count of items of `item` bytes. The caller keeps that
-    memory alive.
+    A line of `lists` is an address and a count of items of `item` bytes. The caller keeps that memory alive.
     """
     target = np.int64(out.ctypes.data)
     for row in range(len(lists)):
-        copy_bytes(target, lists[row, 0], lists[row, -1] * item)
-        target += lists[row, -1] * item
+        copy_bytes(target, lists[row, 0], lists[row, 1] * item)
+        target += lists[row, 1] * item

@@ -1,12 +1,11 @@
 """The options that choose or order the rows of a whole view, once for a loader."""
 
-import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from dcdask.columns import Array, offsets_of
+from dcdask.columns import Array, offsets_of, stretches
 from dcdask.loader.lengths import Ruler, group_of, lists_of
 from dcdask.loader.options import LoaderOptions
 from dcdask.pipeline.contents import ROW_BYTES
@@ -33,10 +32,8 @@ def arranged(view: View, options: LoaderOptions) -> View:
 
 def _runs(view: View, ruler: Ruler, sign: int) -> Iterator[tuple[View, Array]]:
     """Stretches of the view, with a key for each row: its group, in the order of first rows, then its length."""
-    ends = np.flatnonzero(np.diff(offsets_of(view.blocks.rows)[:-1] // _RUN_ROWS)) + 1
     places: dict[int, int] = {}
-    for start, stop in itertools.pairwise([0, *ends, len(view.blocks)]):
-        run = view.only(slice(start, stop))
+    for run in map(view.only, stretches(view.blocks.rows, _RUN_ROWS)):
         length, group, _ = ruler.over(run)
         keys = sign * length.astype(np.int64)
         if group is not None:

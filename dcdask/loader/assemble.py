@@ -1,6 +1,5 @@
 """Gathering prepared rows into a batch, with padding and masks."""
 
-import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -111,6 +110,8 @@ class Assembler:
         return batch
 
     def _padded(self, output: Output, lines: Array, length: int, copies: list[Copy]) -> tuple[Array, Array]:
+        from dcdask.loader.loops import gather  # importing Numba takes a while
+
         rows, planar = len(lines), self.preparer.is_planar(output)
         out = self._buffers.empty(
             (rows, output.item[-1], length) if planar else (rows, length, *output.item), output.dtype
@@ -121,23 +122,17 @@ class Assembler:
                 self._paddings[key] = _padding(output, key[1], planar)
             padding, item = self._paddings[key], out.itemsize if planar else output.item_bytes
             planes = out.view(np.uint8).reshape(rows, len(padding), -1)
-            copies.append((_kernels()[0], lines, item, padding, int(output.wrap), planes, mask))
+            copies.append((gather, lines, item, padding, int(output.wrap), planes, mask))
         return out, mask
 
     def _chained(self, output: Output, lines: Array, copies: list[Copy]) -> Array:
+        from dcdask.kernels import chain
+
         if not _by_address(output):
             return np.concatenate([np.empty(0, object), *lines])
         out = self._buffers.empty((int(lines[:, 1].sum()), *output.item), output.dtype)
-        copies.append((_kernels()[1], lines, output.item_bytes, out.reshape(-1).view(np.uint8)))
+        copies.append((chain, lines, output.item_bytes, out.reshape(-1).view(np.uint8)))
         return out
-
-
-@functools.cache
-def _kernels() -> tuple[Any, Any]:
-    from dcdask.kernels import chain  # importing Numba takes a while
-    from dcdask.loader.loops import gather
-
-    return gather, chain
 
 
 def _padding(output: Output, length: int, planar: bool) -> Array:

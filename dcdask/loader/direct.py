@@ -47,7 +47,8 @@ class Direct:
         from dcdask.loader import loops
 
         homes = {name: table.offsets for table in tables for name in table.members.values()}
-        chosen = {id(table.offsets): _chosen(table.offsets, index) for table in tables}
+        lists = {id(table.offsets): table.offsets for table in tables}  # tables of several types may share them
+        chosen = {key: _chosen(offsets, index) for key, offsets in lists.items()}
         found: dict[str, tuple[Array, Array | None]] = {}
         for key, normaliser in self.normalisers.items():
             first, *others = (homes[name] for name in normaliser.output.columns)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dcdask.columns import Array, offsets_of
+from dcdask.columns import Array, offsets_of, stretches
 from dcdask.execution import Executor, Threads
 from dcdask.loader.assemble import Assembler, Run, Window
 from dcdask.loader.budget import Budget
@@ -131,9 +131,7 @@ class Epoch:
         sizes = self.budget.view.blocks.nbytes[[piece.block for piece in pieces]]
         nbytes = max(min(_JOB_BYTES, self.budget.window_bytes // (4 * self.budget.reader.width)), 1)
         nbytes = sizes.sum() / max(-(-sizes.sum() // nbytes), 1) + 1  # equal jobs fit each other's buffers
-        numbered = zip((np.cumsum(sizes) - sizes) // nbytes, pieces, strict=True)
-        for _, job in itertools.groupby(numbered, key=lambda pair: pair[0]):
-            yield [piece for _, piece in job]
+        return (list(pieces[span]) for span in stretches(sizes, nbytes))
 
 
 def _batch_runs(windows: Iterable[tuple[Window, Array, Array]]) -> Iterator[list[Run]]:

@@ -87,7 +87,7 @@ class PlainBranch:
         from dcdask import kernels
 
         values = np.empty(sizes.sum(), np.uint8)
-        kernels.chain(np.column_stack([data.ctypes.data + self._header + edges[:-1], sizes, sizes]), 1, values)
+        kernels.chain(np.column_stack([data.ctypes.data + self._header + edges[:-1], sizes]), 1, values)
         return values, counts
 
     def _basket(self, number: int) -> _Basket:

@@ -31,6 +31,14 @@ _MOST_COMPRESSION = 256  # LZ4 cannot do better, so a file that claims more woul
 _LEAST = 20  # bytes of a chunk: Blosc's header, and the checksum
 
 
+def blosc_codec() -> Any:
+    """That of numcodecs, which is slow to import. Its threads would reorder bytes, and do not survive a fork."""
+    from numcodecs import blosc
+
+    blosc.use_threads = False
+    return blosc
+
+
 def chunk_length(columns: Sequence[Array], most: int) -> int:
     """How many values of each column go in a chunk."""
     width = len(columns) * columns[0].itemsize * math.prod(columns[0].shape[1:])
@@ -42,10 +50,7 @@ def pack(
     columns: Sequence[Array], length: int, dimensions: Sequence[str], attributes: dict[str, Any]
 ) -> dict[str, list[Bytes]]:
     """The array's files, by their keys within it. `dimensions` names every axis of (columns, values, ...)."""
-    from numcodecs import blosc as encoder
-
-    encoder.use_threads = False  # as zarr-python sets it: threads reorder bytes
-    first = columns[0]
+    first, encoder = columns[0], blosc_codec()
     shuffled = first.itemsize > 1 or first.ndim < 3  # pixels hardly shrink, and decode five times as fast without
     pieces: list[Bytes] = []
     sums = []

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dcdask.columns import Array, Column, Columns, concatenate, offsets_of, take
+from dcdask.columns import Array, Column, Columns, concatenate, offsets_of, stretches, take
 from dcdask.execution import Executor
 from dcdask.execution.allocator import keep_freed_memory
 from dcdask.pipeline.contents import ROW_BYTES
@@ -35,8 +35,7 @@ def shares(nbytes: float) -> int:
 
 def spans(sizes: Array, tasks: int = 1) -> list[slice]:
     """Runs of items with these sizes, each of about as much as that many tasks hold."""
-    ends = np.flatnonzero(np.diff(offsets_of(sizes)[:-1] // (tasks * TASK_BYTES))) + 1
-    return list(itertools.starmap(slice, itertools.pairwise([0, *ends.tolist(), len(sizes)]))) if len(sizes) else []
+    return stretches(sizes, tasks * TASK_BYTES)
 
 
 def loaded(fragments: Sequence[Fragment]) -> Columns:

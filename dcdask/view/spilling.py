@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from dcdask.columns import Array, Column, Columns, decoded, encoded, offsets_of
 from dcdask.errors import DamagedStoreError
+from dcdask.store.shards import blosc_codec
 from dcdask.store.storage import Bytes, Storage
 
 Fill = Callable[[Columns], Columns]
@@ -94,9 +95,7 @@ def _forms(columns: Columns) -> dict[str, _Form]:
 
 def _packed(columns: Columns, forms: Mapping[str, _Form]) -> list[Bytes]:
     """Each array follows its length and its number of stored bytes."""
-    from numcodecs import blosc
-
-    blosc.use_threads = False  # they do not survive a fork
+    blosc = blosc_codec()
     arrays, seen = [], set()
     for name, column in columns.items():
         if column.offsets is not None and forms[name].lists not in seen:
@@ -111,9 +110,7 @@ def _packed(columns: Columns, forms: Mapping[str, _Form]) -> list[Bytes]:
 
 
 def _unpacked(data: bytes, forms: Mapping[str, _Form]) -> Columns:
-    from numcodecs import blosc
-
-    blosc.use_threads = False
+    blosc = blosc_codec()
     at, columns = 0, {}
 
     def array(dtype: DTypeLike, shape: tuple[int, ...] = ()) -> Array:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dcdask.columns import Array, Columns, Field, concatenate, row_count, take
+from dcdask.columns import Array, Columns, Field, concatenate, row_count, stretches, take
 from dcdask.errors import UnknownNameError, UsageError, suggest
 from dcdask.execution import Executor
 from dcdask.execution.executor import FAN_IN
@@ -190,9 +190,8 @@ class View:
     def jobs(self, nbytes: int = JOB_BYTES, names: Collection[str] | None = None) -> Iterator[list[Read]]:
         """The blocks in runs of about `nbytes` in these columns, or of 64 blocks where that is less."""
         sizes = np.maximum(self.blocks.nbytes if names is None else self.block_bytes(names), nbytes // 64)
-        numbers = (np.cumsum(sizes) - sizes) // nbytes
-        for _, run in itertools.groupby(zip(numbers, self.reads(), strict=True), key=lambda pair: pair[0]):
-            yield [read for _, read in run]
+        reads = self.reads()
+        return (list(itertools.islice(reads, span.stop - span.start)) for span in stretches(sizes, nbytes))
 
     def scan(self, function: Callable[[Columns], R], names: Collection[str]) -> Generator[R, None, None]:
         """`function` of each block's columns, in order. It runs where the view reads."""
